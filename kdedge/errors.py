@@ -1,0 +1,13 @@
+"""The one exception that stands for a user's mistake."""
+
+from typing import Sequence
+
+
+class KdedgeError(Exception):
+    """Says what is wrong, where, and what to do next. The CLI prints it without a traceback and exits with 2."""
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few of `names`, for a message."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

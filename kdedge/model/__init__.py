@@ -1,0 +1,1 @@
+"""Networks, their ONNX graphs and the run folder that holds them: what the workstation stages share."""

@@ -1,0 +1,38 @@
+"""The ONNX Runtime back end, on the CPU."""
+
+from typing import Optional
+
+import numpy as np
+
+from kdedge.errors import KdedgeError
+from kdedge.runtime.bundle import INPUT, OUTPUT
+
+
+class OnnxBackend:
+    name = "onnxruntime"
+
+    def __init__(self, graph: bytes, precision: str = "fp32", threads: Optional[int] = None) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise KdedgeError(
+                "ONNX Runtime is not installed. On a Jetson, build an engine with `kdedge export --trt`; "
+                "elsewhere run `python3 -m pip install onnxruntime`."
+            ) from None
+        self.precision = precision
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = threads or 0
+        # Without VNNI, the fast INT8 kernels saturate and give other answers than the validated ones.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no base class
+            raise KdedgeError(f"ONNX Runtime cannot load the {precision} graph: {error}") from None
+
+    def infer(self, pixels: np.ndarray) -> np.ndarray:
+        """The logits for uint8 C x H x W pixels. Safe to call from several threads."""
+        return self._session.run([OUTPUT], {INPUT: pixels.astype(np.float32, order="C")[None]})[0][0]
+
+    def close(self) -> None:
+        """ONNX Runtime frees its memory with the object."""

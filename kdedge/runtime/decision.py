@@ -5,6 +5,7 @@ from typing import Dict, NamedTuple, Optional, Sequence
 
 import numpy as np
 
+THRESHOLD = 0.5  # unless export sets another
 NOT_FINITE = "invalid output: the model returned NaN or infinity"
 
 

@@ -1,0 +1,77 @@
+"""INT8 that keeps its accuracy: find the sensitive layers one at a time, and leave the worst in float."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from tqdm import tqdm
+
+from kdedge.errors import KdedgeError
+from kdedge.export.qdq import Quantiser
+from kdedge.runtime.onnx_backend import OnnxBackend
+
+PROBES = 48  # validation images that rank the layers
+
+
+def quantise(
+    graph: bytes,
+    calibration: np.ndarray,
+    val_pixels: np.ndarray,
+    val_labels: np.ndarray,
+    good: Sequence[int],
+    max_drop: float = 1.0,
+) -> tuple[bytes, list[str]]:
+    """The Q/DQ graph with as many INT8 layers as `max_drop` points allow, and the layers left in float.
+
+    Accuracy on a few hundred images moves in steps and can be lucky. So the mean shift in probability, which is
+    about the share of decisions that will flip on new images, must be within `max_drop` as well. One layer is
+    quantised whatever it costs, so the caller still has to measure the result.
+    """
+    if not len(calibration) or not len(val_pixels):
+        raise KdedgeError("INT8 needs training images to calibrate on and validation images to check on.")
+    quantiser = Quantiser(graph, calibration)
+    if not quantiser.layers:
+        raise KdedgeError("This network has no convolution or linear layer to quantise. Export it without --int8.")
+    logits = _logits(graph, val_pixels)
+    probes = np.random.RandomState(0).permutation(len(val_pixels))[:PROBES]
+
+    def noise(layer: str) -> float:
+        moved = _logits(quantiser.graph([layer]), val_pixels[probes]) - logits[probes]
+        return float(moved.var(axis=1).mean())  # a shift of all logits alike changes nothing
+
+    noises = {layer: noise(layer) for layer in tqdm(quantiser.layers, "INT8 sweep", leave=False, disable=None)}
+    ranked = sorted(noises, key=noises.__getitem__, reverse=True)
+    before = _probabilities(logits)
+
+    @cache
+    def after(in_float: int) -> np.ndarray:
+        return _probabilities(_logits(quantiser.graph(ranked[in_float:]), val_pixels))
+
+    def agrees(in_float: int) -> bool:
+        return bool(100 * np.abs(after(in_float) - before).sum(axis=1).mean() / 2 <= max_drop)
+
+    def scores(in_float: int) -> bool:
+        drop = 100 * (
+            (before.argmax(axis=1) == val_labels).mean() - (after(in_float).argmax(axis=1) == val_labels).mean()
+        )
+        added = _escapes(after(in_float), val_labels, good) & ~_escapes(before, val_labels, good)
+        return bool(drop <= max_drop and not added.any())
+
+    most = len(ranked) - 1
+    fewest = bisect_left(range(most), True, key=agrees)
+    in_float = next((count for count in range(fewest, most) if agrees(count) and scores(count)), most)
+    return quantiser.graph(ranked[in_float:]), [quantiser.layers[name].name or name for name in ranked[:in_float]]
+
+
+def _logits(graph: bytes, pixels: np.ndarray) -> np.ndarray:
+    backend = OnnxBackend(graph, "int8")
+    return np.array([backend.infer(image) for image in pixels], np.float64)
+
+
+def _probabilities(logits: np.ndarray) -> np.ndarray:
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+
+
+def _escapes(probabilities: np.ndarray, labels: np.ndarray, good: Sequence[int]) -> np.ndarray:
+    return ~np.isin(labels, good) & (probabilities[:, list(good)].sum(axis=1) >= 0.5)

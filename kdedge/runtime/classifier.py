@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Any, Optional, Tuple, Union
+from typing import Any, Dict, Optional, Tuple, Union
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Classifier:
         self._backend = _open_backend(self.bundle, backend, precision, threads)
         self.backend: str = self._backend.name
         self.precision: str = self._backend.precision
+        self.engine: Optional[Dict[str, Any]] = getattr(self._backend, "record", None)  # TensorRT's version, GPU, hash
         self.release_id = self.bundle.release_id(self.precision)
         entry = self.bundle.precision(self.precision)
         self.threshold = entry.threshold
@@ -79,10 +80,15 @@ class Classifier:
 def _open_backend(bundle: Bundle, backend: str, precision: str, threads: Optional[int]) -> Any:
     if backend not in ("auto", "onnxruntime", "tensorrt"):
         raise KdedgeError(f"The back end is auto, onnxruntime or tensorrt, not {backend!r}.")
-    if backend == "tensorrt" or (backend == "auto" and any((bundle.folder / ENGINES).glob("*.engine"))):
+    if backend == "tensorrt" or (backend == "auto" and _has_engine(bundle)):
         from kdedge.runtime.trt_backend import TensorRTBackend
 
         return TensorRTBackend(bundle, precision)
     precision = bundle.cpu_precision if precision == "auto" else precision
     bundle.precision(precision)
     return OnnxBackend(bundle.read(GRAPHS[precision]), precision, threads)
+
+
+def _has_engine(bundle: Bundle) -> bool:
+    """A record whose engine has gone counts too: that is an error, not a reason to use the CPU."""
+    return any(path.suffix in (".engine", ".json") for path in (bundle.folder / ENGINES).glob("*"))

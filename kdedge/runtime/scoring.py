@@ -5,9 +5,13 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
+from kdedge.errors import KdedgeError
+from kdedge.files import PathLike, as_text, read_versioned
 from kdedge.runtime.decision import Prediction
 from kdedge.stats import rate
 
+REPORT_FORMAT = 1
+PAGE_MARK = '<meta name="generator" content="kdedge gate">'  # by which the gate knows an earlier report's page
 TRADE_POINTS = 200
 
 
@@ -23,10 +27,18 @@ class Answer(NamedTuple):
     reason: Optional[str]
 
 
-def answer(path: str, pixel_hash: str, part: str, truth: str, prediction: Prediction) -> Answer:
+def answer(path: str, pixel_hash: str, part: Optional[str], truth: str, prediction: Prediction) -> Answer:
+    """Without a `part`, the picture is a part of its own."""
     label, probabilities, accepted, not_good, reason = prediction
     probability = None if label is None else probabilities[label]
-    return Answer(path, pixel_hash, part, truth, label, probability, not_good, accepted, reason)
+    return Answer(path, pixel_hash, part or pixel_hash[:16], truth, label, probability, not_good, accepted, reason)
+
+
+def read_report(path: PathLike) -> Dict[str, Any]:
+    report = read_versioned(path, REPORT_FORMAT)
+    if "answers" not in report:
+        raise KdedgeError(f"{as_text(path)} is not a report. `kdedge bench --report FILE` writes one.")
+    return report
 
 
 def misjudged(entry: Answer, good: Sequence[str]) -> bool:
@@ -35,9 +47,16 @@ def misjudged(entry: Answer, good: Sequence[str]) -> bool:
 
 
 def score(
-    answers: Sequence[Answer], classes: Sequence[str], good: Sequence[str], confidence: float = 95.0
+    answers: Sequence[Answer],
+    classes: Sequence[str],
+    good: Sequence[str],
+    confidence: float = 95.0,
+    kinds: Sequence[str] = (),
 ) -> Dict[str, Any]:
-    """The accuracy half of a report. A kind of defect outside `classes` is scored on accept or reject alone."""
+    """The accuracy half of a report.
+
+    A kind of defect outside `classes` is scored on accept or reject alone. `kinds` are listed even without an image.
+    """
     index = {name: at for at, name in enumerate(classes)}
     known = [entry for entry in answers if entry.truth in index]
     defective = [entry for entry in answers if entry.truth not in good]
@@ -73,7 +92,7 @@ def score(
         "wrong_label": wrong._asdict(),
         "escape": decisions(defective),
         "false_reject": decisions(sound),
-        "per_class": [figures(name) for name in [*classes, *sorted(set(by_class) - set(classes))]],
+        "per_class": [figures(name) for name in [*classes, *sorted({*by_class, *kinds} - set(classes))]],
         "confusion": confusion,
         "unfamiliar": len(unfamiliar),
         "invalid": sum(entry.label is None for entry in answers),

@@ -1,0 +1,98 @@
+import argparse
+from typing import Any, Dict
+
+from kdedge.bench.checks import FAIL, INCONCLUSIVE, PASS, SETTINGS, Limits
+from kdedge.bench.limits_file import parse_number, read_limits
+from kdedge.bench.text import report_text
+from kdedge.cli import shared
+from kdedge.data.names import key
+from kdedge.errors import KdedgeError
+from kdedge.files import as_text
+
+EXIT_CODES = {None: 0, PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
+_METAVARS = {"%": "PCT", "ms": "MS", "FPS": "N"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", metavar="BUNDLE", help="a folder that `kdedge export` wrote")
+    parser.add_argument("data", metavar="DATA", help=shared.DATA_HELP)
+    parser.add_argument("--duration", type=float, metavar="SECONDS", help="time frames for this long, as a soak")
+    parser.add_argument("--report", metavar="FILE", help="write the whole report as JSON")
+    parser.add_argument("--junit", metavar="FILE", help="write the checks as JUnit XML")
+    parser.add_argument("--csv", metavar="FILE", help="write every image's answer as CSV")
+    parser.add_argument("--schema", action=_PrintSchema, nargs=0, help="print the report's JSON schema and exit")
+    parser.add_argument(
+        "--new-defect",
+        type=as_text,
+        action="append",
+        default=[],
+        metavar="KIND",
+        help="a class in DATA that the model never knew, scored on accept or reject alone",
+    )
+    shared.add_backend(parser)
+    add_limits(parser)
+    shared.add_selection(parser)
+
+
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("limits")
+    group.add_argument("--limits", metavar="FILE", help="lines such as `max_escape = 1`; a flag overrides its line")
+    for name, setting in SETTINGS.items():
+        group.add_argument("--" + name.replace("_", "-"), metavar=_METAVARS[setting.unit], help=setting.help)
+    group.add_argument(
+        "--max-escape-of",
+        type=as_text,
+        action="append",
+        default=[],
+        metavar="KIND=PCT",
+        help="a limit on the escapes of one kind of defect",
+    )
+
+
+def limits(args: argparse.Namespace) -> Limits:
+    values = read_limits(args.limits).as_dict() if args.limits is not None else {}
+    given = {name: getattr(args, name) for name in SETTINGS}
+    values.update({name: parse_number(name, text) for name, text in given.items() if text is not None})
+    for entry in args.max_escape_of:
+        kind, _, text = entry.rpartition("=")
+        if not kind:
+            raise KdedgeError(f"--max-escape-of takes KIND=PCT, such as crack=0.5, not {entry!r}.")
+        values.setdefault("max_escape_of", {})[key(kind)] = parse_number("max_escape", text)
+    return Limits(**values)
+
+
+def finish(report: Dict[str, Any]) -> int:
+    """Print the result, and return the exit code."""
+    print(report_text(report))
+    return EXIT_CODES[INCONCLUSIVE if report["interrupted"] else report["verdict"]]
+
+
+def main(args: argparse.Namespace) -> int:
+    from kdedge.bench.evidence import clear
+    from kdedge.bench.gate import bench
+
+    clear([args.report, args.junit, args.csv], args.bundle, args.data, args.limits)  # a bad limit is an error too
+    return finish(
+        bench(
+            args.bundle,
+            args.data,
+            limits(args),
+            report=args.report,
+            junit=args.junit,
+            csv=args.csv,
+            duration=args.duration,
+            selection=shared.selection(args),
+            new_defects=args.new_defect,
+            backend=args.backend,
+            precision=args.precision,
+            threads=args.threads,
+        )
+    )
+
+
+class _PrintSchema(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *ignored: Any, **also_ignored: Any) -> None:
+        import pkgutil
+
+        print((pkgutil.get_data("kdedge.bench", "report.schema.json") or b"").decode(), end="")
+        parser.exit()

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from tqdm import tqdm
 
 from kdedge.errors import KdedgeError
 from kdedge.export.qdq import Quantiser
+from kdedge.progress import progress
 from kdedge.runtime.onnx_backend import OnnxBackend
 
 PROBES = 48  # validation images that rank the layers
@@ -36,11 +36,12 @@ def quantise(
     logits = _logits(graph, val_pixels)
     probes = np.random.RandomState(0).permutation(len(val_pixels))[:PROBES]
 
-    def noise(layer: str) -> float:
-        moved = _logits(quantiser.graph([layer]), val_pixels[probes]) - logits[probes]
-        return float(moved.var(axis=1).mean())  # a shift of all logits alike changes nothing
-
-    noises = {layer: noise(layer) for layer in tqdm(quantiser.layers, "INT8 sweep", leave=False, disable=None)}
+    noises: dict[str, float] = {}
+    with progress("INT8 sweep", len(quantiser.layers), unit="layer") as bar:
+        for layer in quantiser.layers:
+            moved = _logits(quantiser.graph([layer]), val_pixels[probes]) - logits[probes]
+            noises[layer] = moved.var(axis=1).mean()  # a shift of all logits alike changes nothing
+            bar.update()
     ranked = sorted(noises, key=noises.__getitem__, reverse=True)
     before = _probabilities(logits)
 

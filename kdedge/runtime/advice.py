@@ -17,7 +17,8 @@ def install_advice(module: str) -> str:
         return f"Run `{pip}`{on_jetson if name in ('tensorrt', 'pycuda') else ''}."
     if name == "pycuda":
         # Later releases need Python 3.8, or a NumPy that does not build on 3.6.
-        return f"Run `PATH=/usr/local/cuda/bin:$PATH {pip}{'==2020.1' if sys.version_info < (3, 8) else ''}`."
+        pip += "==2020.1 six --no-deps" if sys.version_info < (3, 8) else ""
+        return f"Run deploy/setup.sh, or `PATH=/usr/local/cuda/bin:$PATH {pip}`."
     if name in APT and _hides_system_packages():
         return (
             "This virtual environment hides JetPack's packages. "

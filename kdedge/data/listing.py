@@ -54,7 +54,7 @@ def list_images(data: PathLike, selection: Selection = Selection()) -> Listing:
     masks = {mask for mask, _ in pairs}
     items = [item for item in items if item not in masks]
     if selection.group:
-        items = _grouped(items, selection.group)
+        items = grouped(items, selection.group)
     return Listing(root, items, sorted(mask.name for mask in masks), excluded)
 
 
@@ -65,20 +65,20 @@ def mask_advice(masks: List[str]) -> str:
     )
 
 
-def _grouped(items: List[Item], pattern: str) -> List[Item]:
+def grouped(items: List[Item], pattern: str) -> List[Item]:
     """The group is what the pattern's first brackets match in the file name or, failing that, in the relative path."""
     try:
         expression = re.compile(pattern)
     except re.error as error:
         raise KdedgeError(f"--group {pattern!r} is not a regular expression: {error}.") from None
-    grouped, missed = [], []
+    found, missed = [], []
     for item in items:
         match = expression.search(item.name.rpartition("/")[2]) or expression.search(item.name)
         group = item.group or (match and key(match.group(1 if expression.groups else 0) or ""))
         if group:
-            grouped.append(item._replace(group=group))
+            found.append(item._replace(group=group))
         else:
             missed.append(item.name)
     if missed:
         raise KdedgeError(f"The group pattern {pattern!r} finds no part in {some(missed)}. Give another with --group.")
-    return grouped
+    return found

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Optional
 
+UNLABELLED = "unlabelled"  # the split of frames that only the teacher labels; their label is -1
+
 
 class Sample(NamedTuple):
     file: str  # relative to the data set's root

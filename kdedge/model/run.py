@@ -8,6 +8,7 @@ import numpy as np
 
 from kdedge.data.familiar import Familiar
 from kdedge.data.items import Selection
+from kdedge.data.pixels import Preprocess
 from kdedge.data.sample import Sample
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, blaming, read_json, read_versioned
@@ -24,6 +25,14 @@ ROLES = tuple(HISTORIES)
 
 def weights_file(folder: Path, role: str) -> Path:
     return folder / f"{role}.safetensors"
+
+
+def history_file(folder: Path, role: str) -> Path:
+    return folder / HISTORIES.get(role, f"result_{role}.json")
+
+
+def teacher_roles(count: int) -> list[str]:
+    return [f"teacher{number if number > 1 else ''}" for number in range(1, count + 1)]
 
 
 def logits_file(folder: Path, role: str, split: str) -> Path:
@@ -50,6 +59,9 @@ class Run:
             self.good: list[str] = list(record["good"])
             self.selection = Selection(**record["selection"])
             self.familiar = Familiar(**record["familiar"])
+            self.student_input = Preprocess.from_json(record["inputs"]["student"])
+            self.teacher_input = Preprocess.from_json(record["inputs"]["teacher"])  # of those that the run fine-tunes
+            self.teacher_roles = teacher_roles(min(record["teachers"], len(record["settings"]["teacher"])))
             self.settings: dict[str, Any] = dict(record["settings"])
             self._inherited = Seen(*(frozenset(record["also_seen"][kind]) for kind in Seen._fields))
         with blaming(self.folder / SPLIT):
@@ -84,7 +96,7 @@ class Run:
 
     def history(self, role: str) -> list[dict[str, Any]]:
         """One record for each epoch; empty for a network that this run did not train."""
-        path = self.folder / HISTORIES[role]
+        path = history_file(self.folder, role)
         return read_json(path) if path.is_file() else []
 
     def best_role(self) -> str:

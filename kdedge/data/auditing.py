@@ -1,0 +1,98 @@
+"""`kdedge audit`: what training would see in a folder, and what would stop it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kdedge.data.items import Selection
+from kdedge.data.names import SPLITS, match_classes
+from kdedge.data.pixels import Preprocess
+from kdedge.data.shape import choose_input, frame_sizes
+from kdedge.data.survey import Survey, survey
+from kdedge.errors import some
+from kdedge.files import PathLike, as_text
+from kdedge.stats import upper_bound
+
+NOTABLE_SHRINK = 4
+
+
+def audit(data: PathLike, selection: Selection = Selection(), good: Sequence[str] = (), **shape: Any) -> dict[str, Any]:
+    """`shape` takes size, roi, defect_px and white_level, as `distill` does."""
+    found = survey(data, selection)
+    return describe(found, choose_input(found.facts, **shape), good)
+
+
+def describe(found: Survey, spec: Preprocess, good: Sequence[str] = ()) -> dict[str, Any]:
+    counts = Counter((sample.label, sample.split) for sample in found.samples if not sample.leaked)
+    sizes = Counter(f"{each.width}x{each.height}" for each in found.facts)
+    shrinks = [max(width / spec.width, height / spec.height) for width, height in frame_sizes(found.facts, spec.roi)]
+    record = {
+        "images": len(found.samples),
+        "classes": {
+            name: {split: counts[label, split] for split in SPLITS} for label, name in enumerate(found.classes)
+        },
+        "splits_made": found.made,
+        "sizes": dict(sizes.most_common()),
+        "channels": dict(Counter("colour" if each.colour else "mono" for each in found.facts)),
+        "bit_depths": dict(Counter(str(each.bits) for each in found.facts)),
+        "input": spec._asdict(),
+        "shrink": {"median": round(float(np.median(shrinks)), 2), "max": round(max(shrinks), 2)},
+        "unreadable": found.unreadable,
+        "masks": found.listing.masks,
+        "excluded": len(found.listing.excluded),
+        "copies": _copies(found),
+        "leaked": [as_text(sample.file) for sample in found.samples if sample.leaked],
+        "provable_escape": _provable_escape(found, good),
+        "problems": found.problems,
+    }
+    return record | {"warnings": _warnings(record)}
+
+
+def _copies(found: Survey) -> dict[str, Any]:
+    members = defaultdict(list)
+    for sample, number in zip(found.samples, found.copies.tolist()):
+        members[number].append(sample)
+    sets = [samples for samples in members.values() if len(samples) > 1]
+    pictures = int(found.pictures.max()) + 1
+    return {
+        "exact": len(found.samples) - pictures,
+        "near": pictures - len(members),
+        "across_splits": sum(len({sample.split for sample in samples}) > 1 for samples in sets),
+        "two_labels": sum(len({sample.label for sample in samples}) > 1 for samples in sets),
+        "sets": [[as_text(sample.file) for sample in samples] for samples in sets],
+    }
+
+
+def _provable_escape(found: Survey, good: Sequence[str]) -> dict[str, Any]:
+    """What a test without a single escape would prove. Unless told, the commonest class is taken for good."""
+    labels = set(match_classes(good, found.classes, "--good").values())
+    labels = labels or {Counter(sample.label for sample in found.samples).most_common(1)[0][0]}
+    tested = [sample for sample in found.samples if sample.split == "test" and not sample.leaked]
+    parts = len({sample.group or sample.pixel_hash for sample in tested if sample.label not in labels})
+    names = [found.classes[label] for label in sorted(labels)]
+    return {"good": names, "defective_parts": parts, "percent": round(upper_bound(0, parts), 2)}
+
+
+def _warnings(record: dict[str, Any]) -> list[str]:
+    warnings = []
+    if record["leaked"]:
+        warnings.append(
+            f"{len(record['leaked'])} val or test images repeat a picture or part from an earlier split, "
+            f"and are left out of the score: {some(record['leaked'], 2)}."
+        )
+    if record["copies"]["two_labels"]:
+        warnings.append(
+            f"{record['copies']['two_labels']} sets of copies carry two labels. `kdedge audit --json` lists the sets."
+        )
+    for split in ("val", "test"):
+        absent = [name for name, counts in record["classes"].items() if not counts[split]]
+        if absent:
+            warnings.append(f"{split} has no image of {some(absent)}, so its score says nothing of them.")
+    if record["shrink"]["max"] > NOTABLE_SHRINK:
+        warnings.append(
+            f"Frames shrink up to {record['shrink']['max']:.1f} times, and a defect narrower than that many pixels "
+            "fades. If yours are, give their width with --defect-px, or narrow the view with --roi."
+        )
+    return warnings

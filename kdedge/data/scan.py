@@ -1,0 +1,61 @@
+"""Decode every image and keep the few facts that checks and splits need."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import cv2
+import numpy as np
+
+from kdedge.data.copies import signature
+from kdedge.data.decode import UnreadableImage, colour_spread, decode, pixel_hash, read_file
+from kdedge.data.items import Item
+from kdedge.files import sha256
+from kdedge.progress import progress
+
+T, R = TypeVar("T"), TypeVar("R")
+GREY_TOLERANCE = 2  # lossy formats and CMYK leave this much colour in a grey picture
+
+
+class Facts(NamedTuple):
+    file_hash: str
+    pixel_hash: str
+    width: int
+    height: int
+    bits: int
+    colour: bool
+    peak: int  # the largest value
+    signature: bytes
+
+
+def in_threads(work: Callable[[T], R], inputs: Sequence[T], title: str) -> Iterator[R]:
+    """`map` with a progress bar, for work that is mostly OpenCV and hashing, which release the GIL."""
+    workers = min(16, os.cpu_count() or 1)
+    size = max(1, min(32, len(inputs) // (8 * workers)))
+    chunks = (inputs[start : start + size] for start in range(0, len(inputs), size))
+    pool = ThreadPoolExecutor(workers)
+    try:
+        with progress(title, len(inputs)) as bar:
+            for results in pool.map(lambda chunk: [work(each) for each in chunk], chunks):
+                bar.update(len(results))
+                yield from results
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def scan(items: Sequence[Item]) -> list[Facts | str]:
+    """For each image its facts, or why it cannot be read."""
+    return list(in_threads(_examine, items, "checking images"))
+
+
+def _examine(item: Item) -> Facts | str:
+    try:
+        content = read_file(item.path)
+        frame = decode(content, item.path)
+    except UnreadableImage as error:
+        return error.cause
+    height, width = frame.shape[:2]
+    colour = colour_spread(frame) > GREY_TOLERANCE
+    peak = int(cv2.norm(frame, cv2.NORM_INF)) if frame.dtype == np.uint16 else 255
+    return Facts(sha256(content), pixel_hash(frame), width, height, 8 * frame.itemsize, colour, peak, signature(frame))

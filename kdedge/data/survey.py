@@ -1,0 +1,116 @@
+"""DATA as training sees it: listed, decoded, matched to classes, searched for copies and split."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kdedge.data.copies import link, near_copies
+from kdedge.data.items import Item, Selection
+from kdedge.data.listing import Listing, list_images, mask_advice
+from kdedge.data.names import SPLITS, key
+from kdedge.data.sample import Sample
+from kdedge.data.scan import Facts, scan
+from kdedge.data.splits import assign_splits, find_leaks
+from kdedge.errors import KdedgeError, some
+from kdedge.files import PathLike
+
+
+class Earlier(NamedTuple):
+    """What earlier runs have settled."""
+
+    classes: Sequence[str] = ()
+    samples: Sequence[Sample] = ()
+    learnt: frozenset[str] = frozenset()  # pixel hashes and groups that a supplied teacher was trained on
+    tuned: frozenset[str] = frozenset()  # those that it was trained or tuned on
+
+
+@dataclass
+class Survey:
+    source: Path
+    listing: Listing
+    classes: list[str]
+    samples: list[Sample]
+    facts: list[Facts]
+    pictures: np.ndarray  # a number that exact copies share
+    copies: np.ndarray  # a number that exact and near copies share
+    made: list[str]  # the splits that kdedge made
+    unreadable: dict[str, str]
+    problems: list[str]  # each of these stops training
+
+    def require_sound(self) -> None:
+        if self.problems:
+            raise KdedgeError("\n".join(self.problems))
+
+
+def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier = Earlier()) -> Survey:
+    listing = list_images(data, selection._replace(skip_masks=True))
+    problems = [mask_advice(listing.masks)] if listing.masks and not selection.skip_masks else []
+    scanned = list(zip(listing.items, scan(listing.items)))
+    unreadable = {item.name: result for item, result in scanned if isinstance(result, str)}
+    if unreadable:
+        lines = "".join(f"\n  {name}: {cause}" for name, cause in unreadable.items())
+        problems.append(f"{len(unreadable)} images cannot be read. Mend them, or leave them out with --exclude:{lines}")
+    items = [item for item, result in scanned if isinstance(result, Facts)]
+    facts = [result for _, result in scanned if isinstance(result, Facts)]
+    if not items:
+        raise KdedgeError("\n".join(problems))
+
+    known = {key(name) for name in earlier.classes}
+    classes = [*earlier.classes, *sorted({item.label for item in items if key(item.label) not in known})]
+    index = {key(name): number for number, name in enumerate(classes)}
+    labels = [index[key(item.label)] for item in items]
+
+    _, first, pictures = np.unique([each.pixel_hash for each in facts], return_index=True, return_inverse=True)
+    copies = near_copies([facts[number].signature for number in first])[pictures]
+    units = _units(copies, items)
+    given = {item.split for item in items}
+    made = [split for split in ("val", "test") if split not in given]
+    keys = [item.group or each.pixel_hash for item, each in zip(items, facts)]
+    splits = assign_splits(units, keys, labels, _fixed(items, facts, earlier, made), made)
+    samples = []
+    for item, each, label, split, leaked in zip(items, facts, labels, splits, find_leaks(units, splits)):
+        taught = {"train": frozenset(), "val": earlier.learnt, "test": earlier.tuned}[split]
+        leaked = leaked or each.pixel_hash in taught or item.group in taught
+        file = os.path.relpath(item.path, listing.root)
+        samples.append(Sample(file, label, split, item.group, each.file_hash, each.pixel_hash, leaked))
+    problems += _class_problems(classes, samples)
+    return Survey(Path(data).absolute(), listing, classes, samples, facts, pictures, copies, made, unreadable, problems)
+
+
+def _units(copies: np.ndarray, items: Sequence[Item]) -> list[int]:
+    """A number for each image, shared by its copies and by the other photos of its part."""
+    first: dict[str, int] = {}
+    ties = [(copy, first.setdefault(item.group, copy)) for copy, item in zip(copies, items) if item.group]
+    return link(len(items), np.array(ties, int).reshape(-1, 2))[copies].tolist()
+
+
+def _fixed(items: Sequence[Item], facts: Sequence[Facts], earlier: Earlier, made: Sequence[str]) -> list[str | None]:
+    """The user's val and test stand. An image in their train, or in no split, goes where an earlier run put it."""
+    before: dict[str | None, str] = {}
+    for sample in sorted(earlier.samples, key=lambda sample: SPLITS.index(sample.split)):
+        before.setdefault(sample.pixel_hash, sample.split)
+        if sample.group:
+            before.setdefault(sample.group, sample.split)
+    fixed: list[str | None] = []
+    for item, each in zip(items, facts):
+        old = before.get(each.pixel_hash) or before.get(item.group)
+        fixed.append(item.split if item.split in ("val", "test") else old if old in ("train", *made) else None)
+    return fixed
+
+
+def _class_problems(classes: Sequence[str], samples: Sequence[Sample]) -> list[str]:
+    if len(classes) < 2:
+        return [f"There is only the class {classes[0]!r}. Give each class its own folder: CLASS/IMAGE."]
+    trained = {sample.label for sample in samples if sample.split == "train"}
+    if not trained:
+        return ["There are no training images: the data has only val or test."]
+    missing = [repr(name) for label, name in enumerate(classes) if label not in trained]
+    if missing:
+        return [f"No training image has the class {some(missing)}. Mend the name if it is misspelt, or add images."]
+    if not any(sample.split == "val" and not sample.leaked for sample in samples):
+        return ["No image is left for validation: a class needs two different photos, of two parts, or more."]
+    return []

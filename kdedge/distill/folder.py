@@ -1,0 +1,67 @@
+"""An output folder that one process owns, and that is never overwritten unasked."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from kdedge.errors import KdedgeError
+from kdedge.files import PARTIAL
+from kdedge.model.run import RECORD, is_run
+
+LOCK, MARK = ".lock", ".kdedge"
+# What kdedge writes in a run. Nothing else is ever deleted from one.
+OWN = (
+    RECORD,
+    "summary.json",
+    "split.json",
+    "class.json",
+    "settings.toml",
+    "result*.json",
+    "*.safetensors",
+    "*.val.npy",
+    "*.test.npy",
+    "curves.png",
+    "comparison.png",
+    "report.html",
+    "tensorboard",
+    "shrink.json",
+    "shrink.png",
+    "candidates",
+)
+
+
+@contextmanager
+def owning(folder: Path, resume: bool, overwrite: bool) -> Iterator[None]:
+    if resume and overwrite:
+        raise KdedgeError("--resume goes on with a run and --overwrite replaces it. Give one of them.")
+    if folder.exists() and not folder.is_dir():
+        raise KdedgeError(f"{folder} is a file. Give a folder for the run.")
+    ours = is_run(folder) or (folder / MARK).exists()
+    if not ours and any(not path.name.startswith(".") for path in folder.glob("*")):
+        raise KdedgeError(f"{folder} is not empty and is not a run. Choose a new folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise KdedgeError(f"Another kdedge is writing to {folder}. Wait for it, or choose another folder.") from None
+    try:
+        if is_run(folder) and not (resume or overwrite):
+            raise KdedgeError(
+                f"{folder} already holds a run. Add --resume to go on with it, or --overwrite to replace it."
+            )
+        for leftover in folder.glob(f".*{PARTIAL}"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def empty(folder: Path) -> None:
+    """Make room for a new run. The mark shows that a folder without its record is one that kdedge began."""
+    (folder / MARK).touch()
+    for path in (path for pattern in OWN for path in list(folder.glob(pattern))):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -1,0 +1,104 @@
+"""The networks in training and their projectors, as one module whose output is the loss."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from kdedge.distill.device import Device
+from kdedge.distill.losses import Outputs, summarise, terms
+from kdedge.distill.settings import Settings
+from kdedge.distill.store import Teacher
+from kdedge.model.network import Network
+
+
+class Learners(nn.Module):
+    """The first network is the one that is kept. Any other is its peer in mutual learning."""
+
+    def __init__(
+        self, networks: Sequence[Network], teachers: Sequence[Teacher], settings: Settings, device: Device
+    ) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+        self._device, self._grids = device, [teacher.grid for teacher in teachers]
+        self.dtypes = [device.dtype(network) for network in networks]
+        kind = settings.projector if settings.irg else "none"
+        self.projectors = nn.ModuleList(
+            nn.ModuleList(_projector(kind, network, teacher.channels) for teacher in teachers) for network in networks
+        )
+        self.requires_grad_(True)
+        for network in networks:
+            for stage in network.stages()[:-1][: settings.freeze]:
+                for parameter in stage:
+                    parameter.requires_grad_(False)
+        norms = [layer for layer in self.networks.modules() if isinstance(layer, nn.BatchNorm2d)]
+        self._frozen = [norm for norm in norms if norm.affine and not norm.weight.requires_grad]
+        self._norms = norms
+        device.place(self)
+
+    def forward(
+        self, pixels: Tensor, targets: Tensor, taught: Sequence[Outputs], settings: Settings
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss to descend, and the first network's figures for the log."""
+        passes = []
+        for network, dtype in zip(self.networks, self.dtypes):
+            with self._device.autocast(dtype):
+                maps, logits = network.features(pixels)
+            passes.append((maps, logits.float()))
+        totals, logs = [], []
+        for (maps, logits), projectors in zip(passes, self.projectors):
+            own = [
+                summarise([*maps[:-1], project(maps[-1].float())], logits, grid)
+                for project, grid in zip(projectors, self._grids)
+            ]
+            peers = [other for _, other in passes if other is not logits]
+            found = terms(logits, targets, list(zip(own, taught)), peers, settings)
+            totals.append(sum(weight * value for weight, value in found.values()))
+            logs.append({f"loss_{name}": value for name, (_, value) in found.items()})
+        labelled = targets.sum(1) > 0
+        right = ((passes[0][1].argmax(1) == targets.argmax(1)) & labelled).sum() / labelled.sum().clamp_min(1)
+        log = {"train_loss": totals[0], "train_acc": 100 * right, **logs[0]}
+        return sum(totals), {name: value.detach() for name, value in log.items()}
+
+    def train(self, mode: bool = True) -> "Learners":
+        super().train(mode)
+        for norm in self._frozen:
+            norm.eval()
+        return self
+
+    @torch.no_grad()
+    def settle(self, batches: Iterable[Tensor], frozen_too: bool = False) -> None:
+        """Set BatchNorm's statistics to these batches' own. A running average lags behind in a short run."""
+        self.eval()
+        norms = [norm for norm in self._norms if frozen_too or norm not in self._frozen]
+        momenta = [norm.momentum for norm in norms]
+        for count, pixels in enumerate(batches if norms else (), 1):
+            for norm in norms:
+                norm.train().momentum = 1 / count
+            for network, dtype in zip(self.networks, self.dtypes):
+                with self._device.autocast(dtype):
+                    network.features(pixels)
+        for norm, momentum in zip(norms, momenta):
+            norm.eval().momentum = momentum
+        self._device.average([values for norm in norms for values in (norm.running_mean, norm.running_var)])
+
+    def optimizer(self, settings: Settings) -> torch.optim.Optimizer:
+        groups = [
+            {"params": chosen, "lr": rate, "peak": rate, "weight_decay": settings.weight_decay if decays else 0.0}
+            for module, rate in ((self.networks, settings.lr), (self.projectors, settings.projector_lr))
+            for decays in (True, False)  # biases and BatchNorm's scales do not decay
+            if (chosen := [each for each in module.parameters() if each.requires_grad and (each.ndim > 1) == decays])
+        ]
+        if settings.optimizer == "sgd":
+            return torch.optim.SGD(groups, momentum=0.9, fused=True)
+        return torch.optim.AdamW(groups, fused=True)
+
+
+def _projector(kind: str, network: Network, channels: int) -> nn.Module:
+    if kind == "none":
+        return nn.Identity()
+    spec = network.preprocess
+    with torch.no_grad():
+        maps, _ = network.eval().features(network.offset.new_zeros(1, spec.channels, spec.height, spec.width))
+    convolution = nn.Conv2d(maps[-1].shape[1], channels, 1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(channels)) if kind == "conv-bn" else convolution

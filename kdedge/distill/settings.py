@@ -1,0 +1,129 @@
+"""Every setting of `kdedge distill`, and the presets that fill in those left open."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from kdedge.data.items import Selection
+from kdedge.declare import check, setting
+from kdedge.errors import KdedgeError
+
+
+class Budget(NamedTuple):
+    """How long to train: about this many images in all, in no fewer and no more epochs than these."""
+
+    images: int
+    least: int
+    most: int
+
+    def epochs(self, per_epoch: int) -> int:
+        return min(self.most, max(self.least, round(self.images / per_epoch)))
+
+
+class Preset(NamedTuple):
+    teacher: Budget
+    student: Budget
+    views: int
+    teacher_scale: float  # the teacher's input, relative to the student's
+
+
+PRESETS = {
+    "quick": Preset(Budget(4_800, 1, 10), Budget(19_000, 2, 30), views=2, teacher_scale=1),
+    "standard": Preset(Budget(14_000, 2, 20), Budget(48_000, 8, 60), views=8, teacher_scale=4 / 3),
+    "long": Preset(Budget(50_000, 10, 60), Budget(320_000, 60, 300), views=32, teacher_scale=5 / 3),
+}
+FEW_IMAGES = 10_000  # below this, early stages are left as pretrained: it is faster, and they would overfit
+
+
+@dataclass(frozen=True)
+class Settings:
+    good: tuple[str, ...] = setting((), "a class of parts to accept; may be repeated", metavar="CLASS", section="data")
+    group: str | None = setting(None, r"finds the part or lot in a file name, such as '(lot\d+)_'", metavar="REGEX")
+    exclude: tuple[str, ...] = setting((), "leave out these files; may be repeated", metavar="GLOB")
+    skip_masks: bool = setting(False, "leave out annotation masks")
+    unlabelled: str | None = setting(None, "a folder of frames for the teacher to label", metavar="FOLDER")
+    from_: str | None = setting(None, "keep this run's splits, preprocessing and class indices", metavar="RUN")
+    size: str | None = setting(None, "the student's input (default: follows the frames' shape)", metavar="N|WxH")
+    roi: str | None = setting(None, "look at this region of each frame only", metavar="X,Y,W,H")
+    defect_px: float | None = setting(
+        None, "the smallest defect's width in the frame, which must stay visible", above=0
+    )
+    white_level: int | None = setting(None, "white in 16-bit frames (default: from the data)", least=1, most=65535)
+
+    student: str = setting("mobilenet_v3_small", "that, resnet18 or any timm name", metavar="NAME", section="networks")
+    pretrained: bool = setting(True, "start the student from ImageNet weights")
+    baseline: bool = setting(True, "also train the student alone")
+    weights: str | None = setting(None, "take pretrained weights from here, not from the network", metavar="FOLDER")
+    teacher: tuple[str, ...] = setting(
+        ("resnet50",), "a timm name to fine-tune, a run, a weights file or none; may be repeated", metavar="TEACHER"
+    )
+    teacher_size: str | None = setting(
+        None, "the teacher's input (default: by preset; 224 for a file)", metavar="N|WxH"
+    )
+    teacher_arch: str = setting("resnet50", "the network in a weights file", metavar="NAME")
+    teacher_classes: str | None = setting(None, "a weights file's class order (default: sorted)", metavar="A,B,...")
+    teacher_mean: str = setting("0.485,0.456,0.406", "a weights file's input mean, from 0 to 1", metavar="R,G,B")
+    teacher_std: str = setting("0.229,0.224,0.225", "a weights file's input deviation", metavar="R,G,B")
+    mutual: str | None = setting(None, "train this network beside the student, each matching the other", metavar="NAME")
+
+    preset: str = setting("standard", "how long to train", choices=tuple(PRESETS), section="training")
+    epochs: int | None = setting(None, "the student's epochs (default: by preset and data size)", least=1)
+    teacher_epochs: int | None = setting(None, "the teacher's epochs (default: likewise)", least=1)
+    optimizer: str = setting("adamw", "the student's optimiser", choices=("adamw", "sgd"))
+    lr: float | None = setting(None, "the student's peak learning rate (default: 0.001; 0.05 with sgd)", above=0)
+    teacher_lr: float = setting(1e-3, "the teacher's peak learning rate, with AdamW", above=0)
+    weight_decay: float | None = setting(None, "default: 0.05; 0.0005 with sgd", least=0)
+    batch_size: int = setting(32, "images in one pass, over all ranks", least=2)
+    accumulate: int = setting(1, "passes in one optimiser step", least=1)
+    freeze: int | None = setting(None, "the student's early stages to leave as pretrained, stem included", least=0)
+    teacher_freeze: int | None = setting(None, "the same for the teacher (both: 3, or 0 from 10,000 images)", least=0)
+    seed: int = setting(0, "for new weights, dropout and the order of images", least=0, most=2**31 - 1)
+    device: str = setting("auto", "where to train", choices=("auto", "cpu", "cuda"))
+    amp: str = setting("auto", "mixed precision; auto uses it where it is faster", choices=("auto", "on", "off"))
+
+    temperature: float = setting(4.0, "softens both networks' probabilities", above=0, section="losses")
+    alpha: float = setting(0.7, "the teacher's share: 0 is labels only, 1 the teacher only", least=0, most=1)
+    irg: float = setting(10.0, "the weight of the IRG loss", least=0)
+    irg_form: str = setting("relation", "which IRG loss", choices=("relation", "graph"))
+    irg_ramp: bool = setting(True, "raise the IRG weight, twice at most, when validation stalls")
+    projector: str = setting("none", "maps the student's channels before IRG", choices=("none", "conv", "conv-bn"))
+    projector_lr: float | None = setting(None, "default: the student's", above=0)
+
+    views: int | None = setting(None, "stored views of each image; 0 runs the teacher live", least=0, section="views")
+    flips: str = setting("both", "mirror images", choices=("both", "horizontal", "vertical", "none"))
+    jitter: float = setting(0.0, "shrink, shift and turn by up to this share, never cropping", least=0, most=0.5)
+    light: float = setting(0.2, "vary brightness and contrast by up to this share", least=0, most=0.9)
+    mixup: float = setting(0.0, "the share of views that are blended with another image", least=0, most=1)
+    balance: float = setting(0.5, "repeat rare classes: 0 never, 1 until all are equal", least=0, most=1)
+
+    def __post_init__(self) -> None:
+        check(self)
+        if self.teacher == ("none",) and not self.mutual:
+            raise KdedgeError(
+                "--teacher none needs --mutual. To train on labels alone, keep the teacher and set --alpha 0 --irg 0."
+            )
+        if not self.teacher or ("none" in self.teacher and len(self.teacher) > 1):
+            raise KdedgeError("--teacher is none, or one or more teachers.")
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.group, self.exclude, self.skip_masks)
+
+    def resolved(self, images: int, labelled_rows: int, rows: int) -> "Settings":
+        """With every open training setting filled in, for a training set of this size."""
+        preset, sgd, frozen = PRESETS[self.preset], self.optimizer == "sgd", 3 if images < FEW_IMAGES else 0
+        lr = self.lr or (0.05 if sgd else 1e-3)
+        defaults = {
+            "epochs": preset.student.epochs(rows),
+            "teacher_epochs": preset.teacher.epochs(labelled_rows),
+            "views": preset.views,
+            "lr": lr,
+            "projector_lr": lr,
+            "weight_decay": 5e-4 if sgd else 0.05,
+            "freeze": frozen if self.pretrained else 0,
+            "teacher_freeze": frozen,
+        }
+        return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})  # type: ignore[arg-type]
+
+    def for_teacher(self) -> "Settings":
+        own = {"epochs": self.teacher_epochs, "lr": self.teacher_lr, "freeze": self.teacher_freeze}
+        return replace(self, optimizer="adamw", weight_decay=0.05, **own)  # type: ignore[arg-type]

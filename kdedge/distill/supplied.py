@@ -1,0 +1,145 @@
+"""A teacher that the user supplies: an earlier run, one of its networks, or a torchvision or timm weights file."""
+
+import logging
+import pickle
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from kdedge.data.names import key, match_classes
+from kdedge.data.pixels import Preprocess
+from kdedge.data.shape import parse_size
+from kdedge.distill.settings import Settings
+from kdedge.errors import KdedgeError, some
+from kdedge.model import scores
+from kdedge.model.network import Network, build, is_architecture
+from kdedge.model.run import Run, is_run
+from kdedge.model.storage import load_tensors, restore_network
+
+log = logging.getLogger(__name__)
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
+
+
+class Supplied(NamedTuple):
+    path: Path
+    run: Run | None  # the run that it comes from
+
+
+def find_supplied(teacher: str) -> Supplied | None:
+    """None for the name of a network that is still to be fine-tuned."""
+    path = Path(teacher)
+    if is_architecture(teacher) and not is_run(path):
+        return None
+    if not path.exists():
+        raise KdedgeError(f"--teacher {teacher} is not resnet50 or another timm name, and no such file or run exists.")
+    if path.is_dir():
+        return Supplied(path, Run(path))
+    return Supplied(path, Run(path.parent) if is_run(path.parent) else None)
+
+
+def load_supplied(supplied: Supplied, classes: Sequence[str], spec: Preprocess, settings: Settings) -> Network:
+    """The teacher, with its outputs in the order of `classes`. `spec` is the student's input."""
+    path, order = supplied.path, supplied.run.classes if supplied.run else sorted(classes)
+    if settings.teacher_classes and not supplied.run:
+        order = settings.teacher_classes.split(",")
+    if supplied.run and path.is_dir():
+        network = supplied.run.network("teacher")
+    else:
+        tensors, about = load_tensors(path) if path.suffix == ".safetensors" else (_unpickle(path), None)
+        network = restore_network(path, tensors, about) if about else _foreign(path, tensors, spec, settings)
+    if network.preprocess.roi != spec.roi:
+        raise KdedgeError(f"The teacher {path} was trained on another region of interest, {network.preprocess.roi}.")
+    head = network.body.get_classifier()
+    if not head.out_features == len(order) == len(set(map(key, order))) == len(classes):
+        raise KdedgeError(
+            f"The teacher {path} has {head.out_features} outputs, taken as {some(order)}; the data has the "
+            f"{len(classes)} classes {some(classes)}. Train a new teacher, or mend --teacher-classes."
+        )
+    places = match_classes(classes, order, f"The teacher {path}")
+    index = [places[name] for name in classes]
+    head.weight.data, head.bias.data = head.weight.data[index], head.bias.data[index]
+    return network.eval()
+
+
+def _unpickle(path: Path) -> dict[str, Tensor]:
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise KdedgeError(
+            f"{path} is damaged, or holds Python objects besides weights; loading those could run code, so kdedge "
+            "does not. Where it was made, save it with torch.save(model.state_dict(), FILE)."
+        ) from None
+    except (RuntimeError, EOFError, LookupError, ValueError, OSError):
+        raise KdedgeError(f"{path} is damaged, or is not a file of PyTorch weights.") from None
+    for wrapper in _WRAPPERS:
+        if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
+            content = content[wrapper]
+    if not isinstance(content, dict):
+        raise KdedgeError(f"{path} holds no state_dict.")
+    return {str(name): value for name, value in content.items() if isinstance(value, Tensor)}
+
+
+def _foreign(path: Path, tensors: dict[str, Tensor], spec: Preprocess, settings: Settings) -> Network:
+    # DataParallel and torch.compile add prefixes, and tutorials often wrap the last layer with a Dropout.
+    tensors = {re.sub(r"^(module\.|_orig_mod\.|model\.)+", "", name): value for name, value in tensors.items()}
+    tensors = {re.sub(r"^fc\.\d\.", "fc.", name): value for name, value in tensors.items()}
+    width, height = parse_size(settings.teacher_size or "224")
+    spec = spec._replace(width=width, height=height)
+    layout = build(settings.teacher_arch, 1, spec).body.pretrained_cfg
+    misfit = KdedgeError(
+        f"The weights in {path} do not fit {settings.teacher_arch}. Name the network with --teacher-arch."
+    )
+    try:
+        channels, classes = (
+            tensors[f"{layout['first_conv']}.weight"].shape[1],
+            len(tensors[f"{layout['classifier']}.weight"]),
+        )
+        body = build(settings.teacher_arch, classes, spec, channels=channels).body
+        body.load_state_dict(tensors)
+    except (LookupError, RuntimeError):
+        raise misfit from None
+    mean, std = (_per_channel(text, channels) for text in (settings.teacher_mean, settings.teacher_std))
+    return Network(settings.teacher_arch, body, spec._replace(channels=min(channels, spec.channels)), mean, std)
+
+
+def _per_channel(text: str, channels: int) -> list[float]:
+    try:
+        values = [float(part) for part in text.split(",")]
+    except ValueError:
+        values = []
+    if len(values) not in (1, 3) or not all(0 <= value <= 1 for value in values):
+        raise KdedgeError(f"A teacher's mean or deviation is one or three numbers from 0 to 1, not {text!r}.")
+    return values if len(values) == channels else [sum(values) / len(values)] * channels
+
+
+def vet(path: Path, logits: np.ndarray, labels: np.ndarray, classes: Sequence[str], order: Sequence[str]) -> None:
+    """Stop if the teacher is near chance on validation images, or if another class order fits them better."""
+    answers = logits.argmax(1)
+    confusion = np.zeros((len(classes), len(classes)))
+    np.add.at(confusion, (labels, answers), 1)
+    present = int((confusion.sum(1) > 0).sum())
+    recalls = confusion / confusion.sum(1, keepdims=True).clip(1)
+    score, chance = scores.by_class(answers == labels, labels), 1 / len(classes)
+    log.info("The teacher %s gets %.1f%% of validation images right.", path, scores.accuracy(logits, labels))
+    _, best = linear_sum_assignment(recalls + 1e-6 * np.eye(len(classes)), maximize=True)
+    gained = confusion[np.arange(len(classes)), best].sum() - confusion.trace()
+    better = recalls[np.arange(len(classes)), best].sum() / present
+    useful = chance + 0.1 * (1 - chance)
+    if better > max(score, useful) and (score <= useful or gained >= max(3, 0.01 * len(labels))):
+        meant = {key(classes[output]): classes[true] for true, output in enumerate(best)}
+        raise KdedgeError(
+            f"The teacher {path} fits the validation images better in another class order: {100 * better:.0f}% by "
+            f"class, against {100 * score:.0f}%. If that is its order, pass "
+            f"--teacher-classes '{','.join(meant[key(name)] for name in order)}'."
+        )
+    if score <= useful or not np.isfinite(logits).all():
+        raise KdedgeError(
+            f"The teacher {path} is near chance on the validation images: {100 * score:.0f}% by class, where guessing "
+            f"gives {100 * chance:.0f}%. Check --teacher-size, --teacher-mean and --teacher-std, or train a new teacher."
+        )

@@ -1,0 +1,131 @@
+"""Augmented views. A view is a few numbers drawn from the image's hash and the view's number, and nothing else.
+
+So a teacher's outputs for a view hold for every student, seed and input size. No view crops, erases or clips:
+each keeps the whole frame, and any defect in it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from kdedge.data.sample import Sample
+from kdedge.distill.device import Device
+from kdedge.distill.settings import Settings
+
+MAX_REPEATS = 20
+GPU_SHARE = 0.25  # of its free memory, that one set of images may take
+
+
+class Images:
+    """Decoded images. On a GPU they stay there if they fit; otherwise each batch is read from the mapped file."""
+
+    def __init__(self, pixels: np.ndarray, device: Device) -> None:
+        self._pixels, self.device = pixels, device
+        fits = device.cuda and pixels.nbytes < GPU_SHARE * torch.cuda.mem_get_info(device.torch)[0]
+        self._resident = torch.tensor(pixels, device=device.torch) if fits else None
+
+    def __len__(self) -> int:
+        return len(self._pixels)
+
+    def __getitem__(self, index: np.ndarray) -> Tensor:
+        if self._resident is None:
+            return self.device.put(self._pixels[index]).float()
+        return self._resident[self.device.put(index)].float()
+
+
+class Drawn(NamedTuple):
+    image: np.ndarray
+    partner: np.ndarray
+    blend: np.ndarray  # the partner's weight
+    mirror: np.ndarray  # N x 2: across, down
+    warp: np.ndarray  # N x 5, each from 0 to 1: shrink across and down, shift across and down, turn
+    light: np.ndarray  # N x 2: gain, contrast
+
+
+def repeats(labels: np.ndarray, balance: float) -> np.ndarray:
+    """How often each image appears in an epoch. An unlabelled one, -1, appears once."""
+    counts = np.bincount(labels[labels >= 0]).clip(1)
+    by_class = np.round((counts.max() / counts) ** balance).clip(1, MAX_REPEATS).astype(np.int64)
+    return np.where(labels >= 0, by_class[labels], 1)
+
+
+class Views:
+    """One epoch is every row once. A row is one appearance of an image, with views of its own."""
+
+    def __init__(self, samples: Sequence[Sample], classes: int, settings: Settings) -> None:
+        """Unlabelled samples come after the others."""
+        self._classes, self._settings = classes, settings
+        self._labels = np.array([sample.label for sample in samples])
+        times = repeats(self._labels, settings.balance)
+        self._images = np.repeat(np.arange(len(samples)), times)
+        appearance = np.arange(len(self._images)) - np.repeat(np.cumsum(times) - times, times)
+        hashes = np.array([int(sample.pixel_hash[:16], 16) for sample in samples], np.uint64)
+        self._seeds = _scramble(hashes[self._images] + appearance.astype(np.uint64))
+        self.labelled = int(times[self._labels >= 0].sum())
+        own = (settings.flips, settings.jitter, settings.light, settings.mixup, settings.balance)
+        self.key = ([(sample.file_hash, sample.label) for sample in samples], own)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def draw(self, rows: np.ndarray, number: int) -> Drawn:
+        settings, seeds = self._settings, self._seeds[rows]
+        slots = np.arange(16 * number, 16 * number + 10, dtype=np.uint64)
+        uniform = ((_scramble(seeds[:, None] ^ _scramble(slots)) >> np.uint64(40)) / 2**24).astype(np.float32)
+        # Mirrors come in turn, not by chance, so that a few stored views hold all of them.
+        turn = (seeds % np.uint64(4)).astype(np.int64) + number
+        bits = {"both": (1, 2), "horizontal": (1, 0), "vertical": (0, 1), "none": (0, 0)}[settings.flips]
+        return Drawn(
+            image=self._images[rows],
+            partner=self._images[(uniform[:, 0].astype(np.float64) * self.labelled).astype(np.int64)],
+            blend=(uniform[:, 1] < settings.mixup) * uniform[:, 2] / 2,
+            mirror=(turn[:, None] & np.array(bits)) > 0,
+            warp=uniform[:, 3:8],
+            light=1 + settings.light * (2 * uniform[:, 8:10] - 1),
+        )
+
+    def targets(self, drawn: Drawn) -> np.ndarray:
+        """N x classes of label weights; all zero for an unlabelled image."""
+        rows, own = np.arange(len(drawn.image)), self._labels[drawn.image]
+        targets = np.zeros((len(rows), self._classes), np.float32)
+        targets[rows, own] = 1 - drawn.blend
+        targets[rows, self._labels[drawn.partner]] += drawn.blend
+        return targets * (own >= 0)[:, None]
+
+    def render(self, images: Images, drawn: Drawn) -> Tensor:
+        """The views at the size of `images`, as float N x C x H x W on the scale of 0 to 255."""
+        put = images.device.put
+        pixels = images[drawn.image]
+        if self._settings.mixup:
+            pixels = pixels.lerp(images[drawn.partner], put(drawn.blend).view(-1, 1, 1, 1))
+        mirror, light = put(drawn.mirror).view(-1, 2, 1, 1), put(drawn.light).view(-1, 2, 1, 1)
+        pixels = torch.where(mirror[:, :1], pixels.flip(3), pixels)
+        pixels = torch.where(mirror[:, 1:], pixels.flip(2), pixels)
+        if self._settings.jitter:
+            grid = F.affine_grid(put(_warps(drawn.warp, self._settings.jitter)), pixels.shape, align_corners=False)
+            pixels = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+        gain, contrast = light[:, :1], light[:, 1:]
+        return torch.addcmul(pixels.mean((1, 2, 3), keepdim=True) * gain * (1 - contrast), pixels, gain * contrast)
+
+
+def _warps(uniform: np.ndarray, jitter: float) -> np.ndarray:
+    """Affine maps from the view to the image, under which all four corners of the image stay inside the view."""
+    angle = (uniform[:, 4] - 0.5) * jitter
+    cos, sin = np.cos(angle), np.sin(angle)
+    reach = (cos + np.abs(sin))[:, None]  # half the side of the turned image's bounding box
+    scale = (1 - jitter * uniform[:, 0:2]) / reach
+    shift = (2 * uniform[:, 2:4] - 1) * (1 - scale * reach)
+    inverse = np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2) / scale[:, None, :]
+    return np.concatenate([inverse, -inverse @ shift[:, :, None]], axis=2).astype(np.float32)
+
+
+def _scramble(values: np.ndarray) -> np.ndarray:
+    """The SplitMix64 mixing function: a random number for each key, with no state to carry."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
+    return values ^ (values >> np.uint64(31))

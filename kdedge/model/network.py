@@ -1,0 +1,129 @@
+"""A timm network together with its input: it takes pixels from 0 to 255 and normalises them itself."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from kdedge.data.pixels import Preprocess
+from kdedge.errors import KdedgeError
+from kdedge.model.shallow import Shallow
+
+TIMM_NAMES = {
+    "mobilenet_v3_small": "mobilenetv3_small_100.lamb_in1k",
+    "resnet18": "resnet18.a1_in1k",
+    "resnet50": "resnet50.a1_in1k",
+}
+
+
+class Network(nn.Module):
+    def __init__(
+        self, architecture: str, body: nn.Module, preprocess: Preprocess, mean: Sequence[float], std: Sequence[float]
+    ) -> None:
+        """`mean` and `std` are on a scale of 0 to 1. Three of each turn a mono input into a colour body's."""
+        super().__init__()
+        self.architecture, self.body, self.preprocess = architecture, body, preprocess
+        self.register_buffer("offset", 255 * torch.tensor(mean, dtype=torch.float32).view(1, -1, 1, 1))
+        self.register_buffer("scale", 1 / (255 * torch.tensor(std, dtype=torch.float32).view(1, -1, 1, 1)))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.body((pixels - self.offset) * self.scale)
+
+    def features(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Feature maps, each B x C x H x W, and the logits.
+
+        The maps are the outputs of the first and last block of the deepest stage, then the last map of all.
+        """
+        taps: list[Tensor] = []
+        stage = _deepest_stage(self.body)
+        blocks = (stage[0], stage[-1]) if stage else ()
+        hooks = [block.register_forward_hook(lambda _block, _input, output: taps.append(output)) for block in blocks]
+        try:
+            normalised = ((pixels - self.offset) * self.scale).contiguous(memory_format=torch.channels_last)
+            last = self.body.forward_features(normalised)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        if len(taps) != 2 or taps[0].shape != taps[1].shape:
+            taps = []
+        return [self._as_map(each) for each in (*taps, last)], self.body.forward_head(last)
+
+    def _as_map(self, features: Tensor) -> Tensor:
+        if features.ndim == 3:  # a transformer's tokens
+            tokens = features[:, getattr(self.body, "num_prefix_tokens", 0) :]
+            rows = round((tokens.shape[1] * self.preprocess.height / self.preprocess.width) ** 0.5)
+            return tokens.transpose(1, 2).unflatten(2, (rows if tokens.shape[1] % rows == 0 else 1, -1))
+        return features.permute(0, 3, 1, 2) if getattr(self.body, "output_fmt", None) == "NHWC" else features
+
+    def stages(self) -> list[list[nn.Parameter]]:
+        """The parameters of the stem, then of each stage in turn, then of the head."""
+        matcher = self.body.group_matcher(coarse=True)
+        groups = timm.models.group_parameters(self.body, matcher, return_values=True)
+        return [groups[number] for number in sorted(groups)]
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+
+def _deepest_stage(body: nn.Module) -> nn.Sequential | None:
+    """The last run of two or more like blocks."""
+    for module in reversed(list(body.modules())):
+        alike = isinstance(module, nn.Sequential) and len(module) > 1 and len({type(block) for block in module}) == 1
+        if alike and next(module[0].children(), None) is not None and not isinstance(module[0], nn.Sequential):
+            return module
+    return None
+
+
+def is_architecture(name: str) -> bool:
+    """Only timm's built-in networks: a name with a source prefix would make timm fetch and follow a foreign config."""
+    return ":" not in name and timm.is_model(TIMM_NAMES.get(name, name))
+
+
+def build(
+    architecture: str,
+    classes: int,
+    preprocess: Preprocess,
+    pretrained: bool = False,
+    weights: str | None = None,
+    channels: int | None = None,
+    depth: int | None = None,
+) -> Network:
+    """A new network. `weights` is a folder to take pretrained ones from; `depth` keeps only the first stages."""
+    if not is_architecture(architecture):
+        raise KdedgeError(f"{architecture!r} is not {', '.join(TIMM_NAMES)} or the name of a timm network.")
+    name, channels = TIMM_NAMES.get(architecture, architecture), channels or preprocess.channels
+    config = timm.models.get_pretrained_cfg(name)
+    options: dict[str, object] = {"num_classes": classes, "in_chans": channels}
+    if config.fixed_input_size:
+        options["img_size"] = (preprocess.height, preprocess.width)
+    if pretrained and weights:
+        options["pretrained_cfg_overlay"] = {"file": _local_weights(Path(weights), name), "custom_load": False}
+    try:
+        body = timm.create_model(name, pretrained=pretrained, **options)
+    except Exception as error:  # the hub's client raises many kinds
+        if not pretrained:
+            raise
+        raise KdedgeError(
+            f"Cannot load the pretrained weights of {name} ({str(error).strip().splitlines()[0]}). {_supply(name)}"
+        ) from None
+    if isinstance(head := body.get_classifier(), nn.Linear):
+        nn.init.normal_(head.weight, std=1e-3)  # timm's is large for few classes, and would scramble the features
+    mean, std = ([sum(values) / len(values)] if channels == 1 else values for values in (config.mean, config.std))
+    return Network(architecture, body if depth is None else Shallow(body, depth, classes), preprocess, mean, std)
+
+
+def _local_weights(folder: Path, name: str) -> str:
+    for path in (folder / f"{name}.safetensors", folder / name / "model.safetensors"):
+        if path.is_file():
+            return str(path)
+    raise KdedgeError(f"{folder} has no weights for {name}. {_supply(name)}")
+
+
+def _supply(name: str) -> str:
+    return (
+        f"On a machine with a network, download model.safetensors from https://huggingface.co/timm/{name}, "
+        f"save it as FOLDER/{name}.safetensors, and pass --weights FOLDER."
+    )

@@ -1,0 +1,92 @@
+"""The worst mistakes as pictures, each with a heat map of where the network looked."""
+
+import os
+from collections.abc import Sequence
+from itertools import chain, product, zip_longest
+from typing import NamedTuple, Optional
+
+import cv2
+import numpy as np
+
+from kdedge.data.decode import UnreadableImage, pixel_hash, read_image
+from kdedge.data.pixels import Preprocess, crop, to_pixels
+from kdedge.model.answers import Forward
+from kdedge.runtime.scoring import Answer, misjudged
+
+SHOWN = 6
+SIDE = 400  # of a picture, at most
+GRID = 8  # steps of the patch along each side of a square input
+
+
+class Mistake(NamedTuple):
+    kind: str
+    answer: Answer
+    photo: Optional[bytes] = None  # JPEG
+    heat: Optional[bytes] = None
+
+
+def worst(answers: Sequence[Answer], good: Sequence[str]) -> list[Mistake]:
+    """The most confident escapes and false rejects in turn, then wrong labels; one photo of a part."""
+    wrong = sorted((entry for entry in answers if good and misjudged(entry, good)), key=lambda e: e.not_good or 0.0)
+    escapes = [Mistake("Escape", entry) for entry in wrong if entry.accepted]
+    rejects = [Mistake("False reject", entry) for entry in reversed(wrong) if not entry.accepted]
+    by_confidence = sorted((e for e in answers if e.label != e.truth), key=lambda entry: -(entry.probability or 1.0))
+    labels = (Mistake("Wrong label", entry) for entry in by_confidence)
+    chosen: dict[str, Mistake] = {}
+    for mistake in chain(filter(None, chain.from_iterable(zip_longest(escapes, rejects))), labels):
+        chosen.setdefault(mistake.answer.part, mistake)
+        if len(chosen) == SHOWN:
+            break
+    return sorted(chosen.values(), key=lambda mistake: mistake.kind)
+
+
+def illustrate(mistake: Mistake, root: str, model: Optional[tuple[Forward, Preprocess]]) -> Mistake:
+    """Add the photo where it is still to be found, and the heat map where the model is too."""
+    try:
+        frame = read_image(os.path.join(root, os.fsdecode(mistake.answer.path.encode("utf-8", "surrogateescape"))))
+    except UnreadableImage:
+        return mistake
+    if pixel_hash(frame) != mistake.answer.hash:
+        return mistake
+    spec = model[1] if model else Preprocess(SIDE, SIDE, 3, max(int(frame.max()), 1))
+    rows, columns = crop(frame, spec.roi).shape[:2]
+    width, height = (max(1, round(side * SIDE / max(rows, columns))) for side in (columns, rows))
+    photo = cv2.merge(list(to_pixels(frame, spec._replace(width=width, height=height, channels=3))[::-1]))
+    if not model:
+        return mistake._replace(photo=_jpeg(photo))
+    heat = cv2.resize(heat_map(to_pixels(frame, spec), model[0]), (width, height), interpolation=cv2.INTER_LINEAR)
+    grey = cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY)[..., None]
+    colours = cv2.applyColorMap(np.uint8(90 + 150 * heat), cv2.COLORMAP_INFERNO)
+    cover = 0.75 * heat[..., None]
+    return mistake._replace(photo=_jpeg(photo), heat=_jpeg(np.uint8(0.85 * grey * (1 - cover) + colours * cover)))
+
+
+def heat_map(pixels: np.ndarray, forward: Forward) -> np.ndarray:
+    """H x W, 0 to 1: how far the lead of the network's answer moves when that place is smoothed over.
+
+    Occlusion needs only the outputs, so it explains an exported or quantised graph as well as a PyTorch network.
+    """
+    _, height, width = pixels.shape
+    step = max(1.0, (height * width) ** 0.5 / GRID)
+    # Halfway to the mean, so that a stain wider than the blur is weakened too, and no hard edge is added.
+    smooth = np.stack([(cv2.GaussianBlur(plane, (0, 0), step / 2) + plane.mean()) / 2 for plane in pixels])
+    down, across = (_bells(side, step) for side in (height, width))
+    patches = [np.outer(row, column) for row, column in product(down, across)]
+    covered = (np.uint8(pixels + patch * (smooth - pixels) + 0.5) for patch in patches)
+    logits = np.concatenate([forward(image[None]) for image in chain([pixels], covered)])
+    top = logits[0].argmax()
+    lead = logits[:, top] - np.delete(logits, top, axis=1).max(axis=1)
+    moved = np.nan_to_num(np.abs(lead[1:] - lead[0]), posinf=0.0).reshape(len(down), len(across))
+    heat = (down / down.sum(axis=0)).T @ moved**2 @ (across / across.sum(axis=0))
+    return np.float32(heat / (heat.max() or 1.0))
+
+
+def _bells(side: int, step: float) -> np.ndarray:
+    """Overlapping soft windows along one side, one to a row."""
+    count = max(1, round(side / step))
+    centres = (np.arange(count) + 0.5) * side / count
+    return np.float32(np.exp(-(np.abs((np.arange(side) + 0.5 - centres[:, None]) / (0.9 * side / count)) ** 3)))
+
+
+def _jpeg(picture: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()

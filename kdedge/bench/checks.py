@@ -81,7 +81,8 @@ def setting_named(name: str) -> Setting:
     if name not in SETTINGS:
         known = [*SETTINGS, "device", "max_escape.KIND"]
         guess = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, 1))
-        raise KdedgeError(f"{name!r} is not a limit.{guess} The limits are {', '.join(known)}.")
+        advice = guess or " In a file, begin a title or note with #."
+        raise KdedgeError(f"{name!r} is not a limit.{advice} The limits are {', '.join(known)}.")
     return SETTINGS[name]
 
 

@@ -56,9 +56,10 @@ def illustrate(mistake: Mistake, root: str, model: Optional[tuple[Forward, Prepr
         return mistake._replace(photo=_jpeg(photo))
     heat = cv2.resize(heat_map(to_pixels(frame, spec), model[0]), (width, height), interpolation=cv2.INTER_LINEAR)
     grey = cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY)[..., None]
-    colours = cv2.applyColorMap(np.uint8(90 + 150 * heat), cv2.COLORMAP_INFERNO)
+    colours = cv2.applyColorMap((90 + 150 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)
     cover = 0.75 * heat[..., None]
-    return mistake._replace(photo=_jpeg(photo), heat=_jpeg(np.uint8(0.85 * grey * (1 - cover) + colours * cover)))
+    overlay = (0.85 * grey * (1 - cover) + colours * cover).astype(np.uint8)
+    return mistake._replace(photo=_jpeg(photo), heat=_jpeg(overlay))
 
 
 def heat_map(pixels: np.ndarray, forward: Forward) -> np.ndarray:
@@ -72,20 +73,20 @@ def heat_map(pixels: np.ndarray, forward: Forward) -> np.ndarray:
     smooth = np.stack([(cv2.GaussianBlur(plane, (0, 0), step / 2) + plane.mean()) / 2 for plane in pixels])
     down, across = (_bells(side, step) for side in (height, width))
     patches = [np.outer(row, column) for row, column in product(down, across)]
-    covered = (np.uint8(pixels + patch * (smooth - pixels) + 0.5) for patch in patches)
+    covered = ((pixels + patch * (smooth - pixels) + 0.5).astype(np.uint8) for patch in patches)
     logits = np.concatenate([forward(image[None]) for image in chain([pixels], covered)])
     top = logits[0].argmax()
     lead = logits[:, top] - np.delete(logits, top, axis=1).max(axis=1)
     moved = np.nan_to_num(np.abs(lead[1:] - lead[0]), posinf=0.0).reshape(len(down), len(across))
     heat = (down / down.sum(axis=0)).T @ moved**2 @ (across / across.sum(axis=0))
-    return np.float32(heat / (heat.max() or 1.0))
+    return heat / (heat.max() or 1.0)
 
 
 def _bells(side: int, step: float) -> np.ndarray:
     """Overlapping soft windows along one side, one to a row."""
     count = max(1, round(side / step))
     centres = (np.arange(count) + 0.5) * side / count
-    return np.float32(np.exp(-(np.abs((np.arange(side) + 0.5 - centres[:, None]) / (0.9 * side / count)) ** 3)))
+    return np.exp(-(np.abs((np.arange(side) + 0.5 - centres[:, None]) / (0.9 * side / count)) ** 3))
 
 
 def _jpeg(picture: np.ndarray) -> bytes:

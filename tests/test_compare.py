@@ -15,7 +15,7 @@ from tests.tiny import tiny_bundle
 
 @pytest.fixture
 def gated(tmp_path):
-    """Reports of models that call a frame good above a grey level. Six defects lie at 110, and two good parts at 150."""
+    """Reports of models that call a frame good above `edge`. Six defects lie at 110, and two good parts at 150."""
     data = photos(tmp_path / "data", defect=[110] * 6 + [DARK] * 54, good=[150] * 2 + [BRIGHT] * 58)
 
     def report(name, edge=128, options=None, **manifest):

@@ -97,6 +97,7 @@ def test_a_soak_keeps_its_worst_readings_in_constant_memory(line, monkeypatch):
     model, frames = Classifier(line[0]), [images.decode((line[1] / "good/000.png").read_bytes(), "")]
     held = []
     for seconds in (240, 1900):
+        device.now = 0.0
         tracemalloc.start()
         soak = timing.Timing(Limits())
         soak.run(model, frames, seconds)

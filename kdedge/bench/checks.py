@@ -77,12 +77,11 @@ class Limits:
 SETTINGS: Dict[str, Setting] = {name: value for name, value in vars(Limits).items() if isinstance(value, Setting)}
 
 
-def setting_named(name: str) -> Setting:
+def setting_named(name: str, hint: str = "") -> Setting:
     if name not in SETTINGS:
         known = [*SETTINGS, "device", "max_escape.KIND"]
         guess = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, 1))
-        advice = guess or " In a file, begin a title or note with #."
-        raise KdedgeError(f"{name!r} is not a limit.{advice} The limits are {', '.join(known)}.")
+        raise KdedgeError(f"{name!r} is not a limit.{guess} The limits are {', '.join(known)}.{hint}")
     return SETTINGS[name]
 
 

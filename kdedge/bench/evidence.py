@@ -19,10 +19,12 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ELEMENTS = {FAIL: "failure", INCONCLUSIVE: "error"}  # a skipped test would leave the build green
 
 
-def clear(outputs: Sequence[Optional[PathLike]], bundle: PathLike, *inputs: Optional[PathLike]) -> None:
+def clear(
+    report: Optional[PathLike], others: Sequence[Optional[PathLike]], bundle: PathLike, *inputs: Optional[PathLike]
+) -> None:
     """Remove an earlier gate's files, so that its PASS cannot be taken for the result of one that breaks off."""
     taken = {os.path.realpath(path) for path in (Path(bundle, MANIFEST), *inputs) if path}
-    for path in (Path(output) for output in outputs if output):
+    for path in (Path(output) for output in (report, *others) if output):
         real = os.path.realpath(path)
         if real in taken or path.is_symlink() or (path.exists() and not path.is_file()):
             raise KdedgeError(f"Cannot write {as_text(path)}: it is an input, another output, or no plain file.")
@@ -32,9 +34,9 @@ def clear(outputs: Sequence[Optional[PathLike]], bundle: PathLike, *inputs: Opti
             raise KdedgeError(f"Cannot write {as_text(path)}: its folder is read-only.")
         if path.exists():
             path.unlink()
-        page = path.with_suffix(".html")
-        if page.is_file() and PAGE_MARK.encode() in page.read_bytes():
-            page.unlink()
+    page = Path(report).with_suffix(".html") if report else None
+    if page and page.is_file() and PAGE_MARK.encode() in page.read_bytes():
+        page.unlink()
 
 
 def write_junit(path: PathLike, report: Report) -> None:

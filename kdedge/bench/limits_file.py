@@ -12,6 +12,7 @@ from kdedge.files import PathLike, as_text, read_text
 MAX_BYTES = 1 << 16
 _EDGE = " \t\u00a0\"',;|"  # quotes and empty cells
 _HEADING = re.compile(r"\[limits\]|sep=.?|(limit|key|name|setting)s?\W+value", re.IGNORECASE)
+_LAYOUT = " Begin a title or note with #. A table has just two columns, key and then value."
 _PAIR = re.compile(r"([^=:,;|\t]+)[=:,;|\t](.*)")
 
 
@@ -52,10 +53,12 @@ def _entry(line: str) -> Tuple[Tuple[str, str], Any]:
     """The limit's name with the kind of defect that it is for, if any, and its value."""
     pair = _PAIR.fullmatch(line)
     if not pair:
-        raise KdedgeError(f"{line!r} is not a key with a value, like `max_escape = 1`. Begin a title or note with #.")
+        raise KdedgeError(f"{line!r} is not a key with a value, like `max_escape = 1`.{_LAYOUT}")
     name, _, kind = pair.group(1).partition(".")
     name, kind = re.sub(r"[\s-]+", "_", key(name.strip(_EDGE + "-"))), key(kind.strip(_EDGE))
-    value = pair.group(2).strip().strip("\"'")
+    value = " ".join(pair.group(2).split()).strip("\"'")
+    if name != "device":
+        setting_named(name, _LAYOUT)
     if kind and name != "max_escape":
         raise KdedgeError(f"Only max_escape can be set for one kind of defect, not {name!r}.")
     return (name, kind), value if name == "device" else parse_number(name, value)

@@ -1,4 +1,5 @@
 import argparse
+import logging
 from typing import Any, Dict
 
 from kdedge.bench.checks import FAIL, INCONCLUSIVE, PASS, SETTINGS, Limits
@@ -8,6 +9,8 @@ from kdedge.cli import shared
 from kdedge.data.names import key
 from kdedge.errors import KdedgeError
 from kdedge.files import as_text
+
+log = logging.getLogger(__name__)
 
 EXIT_CODES = {None: 0, PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
 _METAVARS = {"%": "PCT", "ms": "MS", "FPS": "N"}
@@ -71,23 +74,15 @@ def main(args: argparse.Namespace) -> int:
     from kdedge.bench.evidence import clear
     from kdedge.bench.gate import bench
 
-    clear([args.report, args.junit, args.csv], args.bundle, args.data, args.limits)  # a bad limit is an error too
-    return finish(
-        bench(
-            args.bundle,
-            args.data,
-            limits(args),
-            report=args.report,
-            junit=args.junit,
-            csv=args.csv,
-            duration=args.duration,
-            selection=shared.selection(args),
-            new_defects=args.new_defect,
-            backend=args.backend,
-            precision=args.precision,
-            threads=args.threads,
-        )
-    )
+    clear(args.report, [args.junit, args.csv], args.bundle, args.data, args.limits)  # a bad limit is an error too
+    options = {name: getattr(args, name) for name in "report junit csv duration backend precision threads".split()}
+    options.update(selection=shared.selection(args), new_defects=args.new_defect)
+    try:
+        report = bench(args.bundle, args.data, limits(args), **options)
+    except KeyboardInterrupt:  # before the model had loaded, or for a second time
+        log.error("kdedge: interrupted, with nothing to report.")
+        return EXIT_CODES[INCONCLUSIVE]
+    return finish(report)
 
 
 class _PrintSchema(argparse.Action):

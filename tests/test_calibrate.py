@@ -34,7 +34,7 @@ def test_four_right_answers_do_not_make_a_model_certain():
     assert result.val == {"images": 4, "accuracy": 100}
 
 
-@settings(derandomize=True, deadline=None, max_examples=15, database=None)
+@settings(max_examples=15)
 @given(st.integers(0, 99), st.floats(2, 30))
 def test_the_threshold_is_the_loosest_whose_bound_meets_the_target(seed, target):
     logits, labels = sample(500, seed)

@@ -140,6 +140,12 @@ def test_one_kind_of_defect_can_have_its_own_limit(bundle, tmp_path):
         bench(bundle, data, Limits(max_escape_of={"good": 1}))
 
 
+def test_a_pass_names_the_kinds_of_defect_that_it_says_nothing_of(bundle, data):
+    assert bench(bundle, data, Limits(max_escape=50))["checks"][0]["note"] is None
+    report = bench(bundle, data, Limits(max_escape=50, max_escape_of={"dent": 50}), new_defects=["dent"])
+    assert "dent" in report["checks"][0]["note"] and report["verdict"] == "INCONCLUSIVE"
+
+
 def test_photos_of_one_part_and_exact_copies_count_once(bundle, tmp_path):
     for part in range(10):
         copied = photo(DARK)

@@ -2,7 +2,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats as scipy
 
@@ -10,11 +10,9 @@ from kdedge import stats
 from kdedge.bench.checks import judge
 from kdedge.bench.tally import Tally
 
-seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 confidences = st.sampled_from([50, 90, 95, 99, 99.9])
 
 
-@seeded
 @given(st.integers(1, 10**7), st.floats(1e-6, 1 - 1e-6), st.floats(-20, 20))
 def test_the_binomial_distribution_is_scipys(trials, chance, deviations):
     count = round(trials * chance + deviations * (trials * chance * (1 - chance)) ** 0.5)
@@ -22,7 +20,6 @@ def test_the_binomial_distribution_is_scipys(trials, chance, deviations):
     assert stats.binomial_cdf(count, trials, chance) == pytest.approx(expected, abs=1e-6)
 
 
-@seeded
 @given(st.integers(1, 100_000), st.floats(0, 1), confidences)
 def test_the_bound_is_scipys_exact_one(trials, share, confidence):
     errors = int(share * trials)
@@ -30,7 +27,6 @@ def test_the_bound_is_scipys_exact_one(trials, share, confidence):
     assert stats.upper_bound(errors, trials, confidence) == pytest.approx(100 * expected, abs=1e-6)
 
 
-@seeded
 @given(st.integers(1, 5000), st.floats(0.01, 60), confidences)
 def test_errors_allowed_is_the_last_count_that_proves_the_limit(trials, limit, confidence):
     allowed = stats.errors_allowed(trials, limit, confidence)
@@ -38,7 +34,6 @@ def test_errors_allowed_is_the_last_count_that_proves_the_limit(trials, limit, c
     assert below - 1e-9 <= 1 - confidence / 100 < above + 1e-9
 
 
-@seeded
 @given(st.integers(0, 20), st.integers(100, 500), st.floats(1.05, 2))
 def test_the_trials_that_are_asked_for_settle_the_limit(errors, trials, room):
     limit = room * 100 * max(errors, 0.5) / trials
@@ -54,7 +49,6 @@ def test_known_sample_sizes():
     assert (stats.timings_to_bound(99), stats.timings_to_bound(99, 99)) == (473, 662)
 
 
-@seeded
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 9)), min_size=1, max_size=60), st.integers(2, 6))
 def test_more_photos_of_the_same_parts_prove_nothing_more(images, copies):
     wrong, parts = zip(*images)
@@ -105,7 +99,6 @@ def test_the_paired_interval_is_near_the_normal_one_on_many_images():
     assert (low, high) == pytest.approx(scipy.norm.interval(0.95, 3, 100 * scipy.sem(differences)), abs=0.15)
 
 
-@seeded
 @given(st.integers(1, 4000), st.integers(0, 99))
 def test_the_histogram_is_never_below_the_sorted_timings_nor_far_above(count, seed):
     times = np.random.default_rng(seed).lognormal(1, 2, count)

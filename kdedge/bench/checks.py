@@ -7,6 +7,7 @@ from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, Named
 
 from kdedge.data.names import match_classes
 from kdedge.errors import KdedgeError, some
+from kdedge.runtime.wording import amount
 from kdedge.stats import trials_to_settle
 
 PASS, FAIL, INCONCLUSIVE = "PASS", "FAIL", "INCONCLUSIVE"
@@ -132,7 +133,8 @@ def overall(checks: Iterable[Check]) -> Optional[str]:
 def run_checks(report: Report, limits: Limits) -> List[Check]:
     checks = [*_quality(report, limits), *(_on_device(check, report, limits) for check in _speed(report, limits))]
     if report["interrupted"]:  # what was not measured could have undone any PASS
-        checks = [check._replace(verdict=INCONCLUSIVE) if check.verdict == PASS else check for check in checks]
+        unfinished: Dict[str, Any] = {"verdict": INCONCLUSIVE, "note": "Met until the gate was stopped."}
+        checks = [check._replace(**unfinished) if check.verdict == PASS else check for check in checks]
     if checks or report["interrupted"]:
         checks += soundness(report)
     return checks
@@ -168,7 +170,10 @@ def _quality(report: Report, limits: Limits) -> Iterator[Check]:
             check = check._replace(verdict=FAIL, note=f"No image of {some(missed)} got the right label.")
         yield _settling(check, wrong, 100 - limits.min_accuracy, limits.confidence)
     if limits.max_escape is not None:
-        yield errors("max_escape", "Escapes", limits.max_escape, report["escape"])
+        check = errors("max_escape", "Escapes", limits.max_escape, report["escape"])
+        absent = [entry["name"] for entry in report["per_class"] if entry["escape"] and not entry["images"]]
+        caveat = f"This says nothing of {some(absent)}, of which no image counts."
+        yield check._replace(note=caveat) if absent and check.verdict == PASS else check
     kinds = match_classes(limits.max_escape_of, [entry["name"] for entry in report["per_class"]], "The limits")
     for kind, limit in limits.max_escape_of.items():
         entry = report["per_class"][kinds[kind]]
@@ -183,7 +188,9 @@ def _settling(check: Check, rate: Dict[str, Any], allowed: float, confidence: fl
         return check
     parts, images = rate["parts"], rate["images"]
     total = trials_to_settle(rate["part_errors"], parts, allowed, confidence)
-    proof = f"{parts} parts prove only {check.bound:.3g}%." if images else "No image that counts is of this kind."
+    proof = (
+        f"{parts} parts prove only {amount(check.bound, '%')}." if images else "No image that counts is of this kind."
+    )
     if total is None:
         hint = "No number of images proves a perfect rate." if allowed == 0 else "The rate is too close to the limit."
         return check._replace(note=f"{proof} {hint}")
@@ -200,7 +207,7 @@ def _speed(report: Report, limits: Limits) -> Iterator[Check]:
     if limits.max_latency is not None:
         observed, bound = timing.get("worst_p99_ms"), timing.get("p99_bound_ms")
         check = judge("max_latency", "Latency, 99th percentile", "ms", limits.max_latency, observed, bound)
-        note = "Too few timings to be sure. Time for longer, with --duration."
+        note = "Too few timings to be sure. Time for longer, with --duration, on an idle machine."
         yield check._replace(note=note) if check.verdict == INCONCLUSIVE else check
     if limits.line_rate is not None:
         missed = 100 * timing["missed"] / timing["frames"] if timing else None

@@ -9,7 +9,9 @@ MATRIX_CLASSES = 12  # beyond this, a row of the confusion matrix no longer fits
 
 
 def describe(check: Dict[str, Any]) -> str:
-    observed, bound, limit = (amount(check[name], check["unit"]) for name in ("observed", "bound", "limit"))
+    observed, bound, limit = (
+        amount(check[name], check["unit"], name == "limit") for name in ("observed", "bound", "limit")
+    )
     proof = f", bound {bound}" if check["bound"] not in (None, check["observed"]) else ""
     text = f"{check['title']}: {observed}{proof}; limit {'at least' if check['at_least'] else 'at most'} {limit}."
     return f"{text} {check['note']}" if check["note"] else text

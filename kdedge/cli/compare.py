@@ -9,6 +9,7 @@ from kdedge.cli.bench import EXIT_CODES
 from kdedge.runtime.wording import amount
 
 SHOWN = 20  # changed parts
+_RATES = ("val_acc", "accuracy", "escape", "false_reject")
 _ROWS = {
     "verdict": "verdict",
     "release_id": "release",
@@ -18,11 +19,11 @@ _ROWS = {
     "device": "device",
     "epochs": "epochs",
     "best_epoch": "best epoch",
-    "val_acc": "validation accuracy, %",
+    "val_acc": "validation accuracy",
     "images": "test images",
-    "accuracy": "test accuracy, %",
-    "escape": "escapes, %",
-    "false_reject": "false rejects, %",
+    "accuracy": "test accuracy",
+    "escape": "escapes",
+    "false_reject": "false rejects",
     "parameters": "parameters",
     "size_mb": "size, MB",
     "fps": "FPS",
@@ -55,8 +56,9 @@ def _sections(result: Dict[str, Any]) -> Iterator[str]:
     rows = [["", *(entry["name"] for entry in result["entries"])]]
     for field, title in _ROWS.items():
         values = [entry.get(field) for entry in result["entries"]]
+        unit = "%" if field in _RATES else ""
         if any(value is not None for value in values):
-            rows.append([title, *(value if isinstance(value, str) else amount(value) for value in values)])
+            rows.append([title, *(value if isinstance(value, str) else amount(value, unit) for value in values)])
     yield table(rows)
     for changes in result["changes"]:
         changed, columns = changes["changed"], ["path", "truth", "old", "new", "change"]

@@ -46,9 +46,11 @@ Record = dict[str, Any]
 
 
 @contextmanager
-def _drawing(height: float, columns: int, rows: int = 1) -> Iterator[tuple[io.BytesIO, list[Any]]]:
+def _drawing(
+    height: float, columns: int, rows: int = 1, width: float = WIDTH
+) -> Iterator[tuple[io.BytesIO, list[Any]]]:
     with rc_context(_STYLE):
-        figure, png = Figure((WIDTH, height), layout="constrained"), io.BytesIO()
+        figure, png = Figure((width, height), layout="constrained"), io.BytesIO()
         yield png, list(figure.subplots(rows, columns, squeeze=False).flat)
         figure.savefig(png, format="png", dpi=170)
 
@@ -129,7 +131,7 @@ def trade(scores: Record, threshold: float, limits: Record) -> bytes:
         along.axvline(threshold, color=INK, linewidth=1, linestyle="--")
         along.set(title="Both, by threshold", xlabel="threshold on the probability of not being good", ylabel="%")
         along.set(xlim=(0, 1), ylim=(-1, 101))
-        along.legend(loc="upper center")
+        along.legend(loc="upper center", frameon=True, edgecolor="white", framealpha=1)
     return png.getvalue()
 
 
@@ -177,10 +179,11 @@ def timeline(points: list[Record]) -> bytes:
 def confusion(counts: list[list[int]]) -> bytes:
     """For more classes than a table can hold. Classes go by their number."""
     shares = 100 * np.array(counts) / np.maximum(np.sum(counts, axis=1, keepdims=True), 1)
-    with _drawing(5.2, 1) as (png, (axes,)):
+    with _drawing(4.4, 1, width=5.2) as (png, (axes,)):
         image = axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=10, interpolation="nearest")
         bar = axes.figure.colorbar(image, label="% of the true class", pad=0.02)
-        bar.set_ticks([0, 1, 3, 5, 7, 10], labels=["0", "1", "9", "25", "49", "100"])
+        ticks = [0, 1, 5, 20, 50, 100]
+        bar.set_ticks(np.sqrt(ticks), labels=list(map(str, ticks)))
         axes.set(xlabel="number of the label given", ylabel="number of the true class")
         axes.grid(False)
     return png.getvalue()

@@ -11,10 +11,16 @@ _LEFT_OUT = {
 }
 
 
-def amount(value: Optional[float], unit: str = "") -> str:
+def amount(value: Optional[float], unit: str = "", exact: bool = False) -> str:
+    """Rounded for reading, but never so that a rate looks perfect when it is not. A limit is shown `exact`."""
     if value is None:
         return "-"
-    number = f"{value:.0f}" if abs(value) >= 1000 else f"{value:.{4 if abs(value) >= 10 else 3}g}"
+    if exact:
+        number = f"{value:.10g}"
+    elif unit == "%":
+        number = f"{value:.{4 if 0 < min(value, 100 - value) < 0.1 else 2}f}"
+    else:
+        number = f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return number + (unit if unit in ("", "%") else " " + unit)
 
 

@@ -19,12 +19,13 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ELEMENTS = {FAIL: "failure", INCONCLUSIVE: "error"}  # a skipped test would leave the build green
 
 
-def clear(
-    report: Optional[PathLike], others: Sequence[Optional[PathLike]], bundle: PathLike, *inputs: Optional[PathLike]
-) -> None:
-    """Remove an earlier gate's files, so that its PASS cannot be taken for the result of one that breaks off."""
+def clear(outputs: Sequence[Optional[PathLike]], bundle: PathLike, *inputs: Optional[PathLike]) -> None:
+    """Remove an earlier gate's files, so that its PASS cannot be taken for the result of one that breaks off.
+
+    The first of `outputs` is the report, whose page goes with it.
+    """
     taken = {os.path.realpath(path) for path in (Path(bundle, MANIFEST), *inputs) if path}
-    for path in (Path(output) for output in (report, *others) if output):
+    for path in (Path(output) for output in outputs if output):
         real = os.path.realpath(path)
         if real in taken or path.is_symlink() or (path.exists() and not path.is_file()):
             raise KdedgeError(f"Cannot write {as_text(path)}: it is an input, another output, or no plain file.")
@@ -34,7 +35,7 @@ def clear(
             raise KdedgeError(f"Cannot write {as_text(path)}: its folder is read-only.")
         if path.exists():
             path.unlink()
-    page = Path(report).with_suffix(".html") if report else None
+    page = Path(outputs[0]).with_suffix(".html") if outputs[0] else None
     if page and page.is_file() and PAGE_MARK.encode() in page.read_bytes():
         page.unlink()
 

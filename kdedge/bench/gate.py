@@ -39,7 +39,7 @@ def bench(
 
     `report`, `junit` and `csv` are files to write. After Ctrl-C the report holds what was measured, and is no PASS.
     """
-    clear(report, [junit, csv], bundle, data)
+    clear([report, junit, csv], bundle, data)
     if duration is not None and not 0 < duration < math.inf:
         raise KdedgeError(f"--duration is a number of seconds above 0, not {duration:g}.")
     with Classifier(bundle, backend, precision, threads) as classifier:

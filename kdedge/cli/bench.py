@@ -74,7 +74,7 @@ def main(args: argparse.Namespace) -> int:
     from kdedge.bench.evidence import clear
     from kdedge.bench.gate import bench
 
-    clear(args.report, [args.junit, args.csv], args.bundle, args.data, args.limits)  # a bad limit is an error too
+    clear([args.report, args.junit, args.csv], args.bundle, args.data, args.limits)  # a bad limit is an error too
     options = {name: getattr(args, name) for name in "report junit csv duration backend precision threads".split()}
     options.update(selection=shared.selection(args), new_defects=args.new_defect)
     try:

@@ -8,8 +8,8 @@ import numpy as np
 
 from kdedge.errors import KdedgeError
 from kdedge.export.qdq import Quantiser
+from kdedge.model.graph import graph_logits
 from kdedge.progress import progress
-from kdedge.runtime.onnx_backend import OnnxBackend
 
 PROBES = 48  # validation images that rank the layers
 
@@ -33,13 +33,13 @@ def quantise(
     quantiser = Quantiser(graph, calibration)
     if not quantiser.layers:
         raise KdedgeError("This network has no convolution or linear layer to quantise. Export it without --int8.")
-    logits = _logits(graph, val_pixels)
+    logits = graph_logits(graph, val_pixels)
     probes = np.random.RandomState(0).permutation(len(val_pixels))[:PROBES]
 
     noises: dict[str, float] = {}
     with progress("INT8 sweep", len(quantiser.layers), unit="layer") as bar:
         for layer in quantiser.layers:
-            moved = _logits(quantiser.graph([layer]), val_pixels[probes]) - logits[probes]
+            moved = graph_logits(quantiser.graph([layer]), val_pixels[probes]) - logits[probes]
             noises[layer] = moved.var(axis=1).mean()  # a shift of all logits alike changes nothing
             bar.update()
     ranked = sorted(noises, key=noises.__getitem__, reverse=True)
@@ -47,7 +47,7 @@ def quantise(
 
     @cache
     def after(in_float: int) -> np.ndarray:
-        return _probabilities(_logits(quantiser.graph(ranked[in_float:]), val_pixels))
+        return _probabilities(graph_logits(quantiser.graph(ranked[in_float:]), val_pixels))
 
     def agrees(in_float: int) -> bool:
         return bool(100 * np.abs(after(in_float) - before).sum(axis=1).mean() / 2 <= max_drop)
@@ -63,11 +63,6 @@ def quantise(
     fewest = bisect_left(range(most), True, key=agrees)
     in_float = next((count for count in range(fewest, most) if agrees(count) and scores(count)), most)
     return quantiser.graph(ranked[in_float:]), [quantiser.layers[name].name or name for name in ranked[:in_float]]
-
-
-def _logits(graph: bytes, pixels: np.ndarray) -> np.ndarray:
-    backend = OnnxBackend(graph, "int8")
-    return np.array([backend.infer(image) for image in pixels], np.float64)
 
 
 def _probabilities(logits: np.ndarray) -> np.ndarray:

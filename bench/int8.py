@@ -1,0 +1,73 @@
+"""What INT8 costs in accuracy on the test split, and what it does to speed on this CPU.
+
+python bench/int8.py DATA RUN [RUN ...]
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kdedge.data.cache import load_pixels
+from kdedge.data.decode import read_image
+from kdedge.export import export
+from kdedge.export.qdq import Quantiser
+from kdedge.files import write_json
+from kdedge.model.graph import graph_logits
+from kdedge.model.run import Run
+from kdedge.model.timing import latencies
+from kdedge.runtime import board
+from kdedge.runtime.bundle import GRAPHS
+
+RESULTS = Path(__file__).parent / "results" / "int8.json"
+
+
+def measure(folder: Path, data: Path) -> dict[str, Any]:
+    """The student's graphs, and beside them plain quantisation of every layer, which the sweep has to beat."""
+    run, started = Run(folder), time.perf_counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle = export(folder, scratch, network="student", int8=True, data=data)
+        seconds = time.perf_counter() - started
+        graphs = {name: bundle.read(GRAPHS[name]) for name in bundle.precisions}
+    spec, train, test = bundle.preprocess, run.split("train"), run.split("test")
+    plain = Quantiser(graphs["fp32"], load_pixels(data, train[:: 1 + len(train) // 256], spec))
+    graphs["int8_every_layer"] = plain.graph(plain.layers)
+    pixels, labels = load_pixels(data, test, spec), np.array([sample.label for sample in test])
+    answers = {name: graph_logits(graph, pixels).argmax(axis=1) for name, graph in graphs.items()}
+    times = latencies([(graph, spec) for graph in graphs.values()], read_image(data / test[0].file), rounds=10)
+    return {
+        "architecture": bundle.manifest["architecture"],
+        "input": f"{spec.width}x{spec.height}",
+        "test_images": len(test),
+        "layers": len(plain.layers),
+        "layers_left_in_float": len(bundle.manifest["int8_float_layers"]),
+        "objection": bundle.precisions["int8"].objection,
+        "export_seconds": round(seconds),
+        "graphs": {
+            name: {
+                "test_accuracy": round(100 * float(np.mean(answer == labels)), 2),
+                "answers_changed": int(np.sum(answer != answers["fp32"])),
+                "cpu_ms": round(milliseconds, 3),
+            }
+            for (name, answer), milliseconds in zip(answers.items(), times)
+        },
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that the runs were trained on")
+    parser.add_argument("runs", type=Path, nargs="+")
+    parser.add_argument("-o", "--out", type=Path, default=RESULTS)
+    args = parser.parse_args()
+    students = [measure(run, args.data) for run in args.runs]
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    write_json(args.out, {"data": args.data.name, "machine": board.describe(), "students": students})
+    print(args.out.read_text())
+
+
+if __name__ == "__main__":
+    main()

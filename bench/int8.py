@@ -10,19 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from record import store
 
 from kdedge.data.cache import load_pixels
 from kdedge.data.decode import read_image
 from kdedge.export import export
 from kdedge.export.qdq import Quantiser
-from kdedge.files import write_json
-from kdedge.model.graph import graph_logits
+from kdedge.model.graph import graph_logits, latencies
 from kdedge.model.run import Run
-from kdedge.model.timing import latencies
-from kdedge.runtime import board
 from kdedge.runtime.bundle import GRAPHS
-
-RESULTS = Path(__file__).parent / "results" / "int8.json"
 
 
 def measure(folder: Path, data: Path) -> dict[str, Any]:
@@ -37,7 +33,7 @@ def measure(folder: Path, data: Path) -> dict[str, Any]:
     graphs["int8_every_layer"] = plain.graph(plain.layers)
     pixels, labels = load_pixels(data, test, spec), np.array([sample.label for sample in test])
     answers = {name: graph_logits(graph, pixels).argmax(axis=1) for name, graph in graphs.items()}
-    times = latencies([(graph, spec) for graph in graphs.values()], read_image(data / test[0].file), rounds=10)
+    times = latencies([(graph, spec) for graph in graphs.values()], read_image(data / test[0].file))
     return {
         "architecture": bundle.manifest["architecture"],
         "input": f"{spec.width}x{spec.height}",
@@ -61,12 +57,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that the runs were trained on")
     parser.add_argument("runs", type=Path, nargs="+")
-    parser.add_argument("-o", "--out", type=Path, default=RESULTS)
     args = parser.parse_args()
-    students = [measure(run, args.data) for run in args.runs]
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    write_json(args.out, {"data": args.data.name, "machine": board.describe(), "students": students})
-    print(args.out.read_text())
+    for run in args.runs:
+        figures = measure(run, args.data)
+        store("int8", f"{args.data.name} {figures['architecture']}", figures)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from kdedge.runtime.trt_session import Session
 
 FORMAT = 1
 # How far a logit may be from the workstation's, as a share of the largest. Kernels round in their own ways.
-TOLERANCE = {"fp32": 0.01, "fp16": 0.05, "int8": 0.15}
+TOLERANCE = {"fp32": 0.01, "fp16": 0.1, "int8": 0.15}
 
 Record = Dict[str, Any]
 

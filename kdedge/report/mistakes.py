@@ -1,6 +1,7 @@
 """The worst mistakes as pictures, each with a heat map of where the network looked."""
 
 import os
+import timeit
 from collections.abc import Sequence
 from itertools import chain, product, zip_longest
 from typing import NamedTuple, Optional
@@ -15,7 +16,8 @@ from kdedge.runtime.scoring import Answer, misjudged
 
 SHOWN = 6
 SIDE = 400  # of a picture, at most
-GRID = 8  # steps of the patch along each side of a square input
+COARSEST, FINEST = 4, 8  # steps of the patch along each side of a square input
+MAP_SECONDS = 0.8  # a slow network gets a coarser map
 
 
 class Mistake(NamedTuple):
@@ -68,7 +70,8 @@ def heat_map(pixels: np.ndarray, forward: Forward) -> np.ndarray:
     Occlusion needs only the outputs, so it explains an exported or quantised graph as well as a PyTorch network.
     """
     _, height, width = pixels.shape
-    step = max(1.0, (height * width) ** 0.5 / GRID)
+    affordable = (MAP_SECONDS / min(timeit.repeat(lambda: forward(pixels[None]), number=1, repeat=2))) ** 0.5
+    step = max(1.0, (height * width) ** 0.5 / np.clip(int(affordable), COARSEST, FINEST))
     # Halfway to the mean, so that a stain wider than the blur is weakened too, and no hard edge is added.
     smooth = np.stack([(cv2.GaussianBlur(plane, (0, 0), step / 2) + plane.mean()) / 2 for plane in pixels])
     down, across = (_bells(side, step) for side in (height, width))

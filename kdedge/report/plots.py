@@ -46,16 +46,14 @@ Record = dict[str, Any]
 
 
 @contextmanager
-def _drawing(
-    height: float, columns: int, rows: int = 1, width: float = WIDTH
-) -> Iterator[tuple[io.BytesIO, list[Any]]]:
+def drawing(height: float, columns: int, rows: int = 1, width: float = WIDTH) -> Iterator[tuple[io.BytesIO, list[Any]]]:
     with rc_context(_STYLE):
         figure, png = Figure((width, height), layout="constrained"), io.BytesIO()
         yield png, list(figure.subplots(rows, columns, squeeze=False).flat)
         figure.savefig(png, format="png", dpi=170)
 
 
-def _log_scale(axes: Any, which: str) -> None:
+def log_scale(axes: Any, which: str) -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
@@ -72,7 +70,7 @@ def curves(histories: dict[str, list[Record]]) -> bytes:
     """Accuracy and loss of every network, and each term of the student's loss."""
     student = histories.get("student", [])
     terms = sorted({name for record in student for name in record if name.startswith("loss_")})
-    with _drawing(3.1, 2 + bool(terms)) as (png, panels):
+    with drawing(3.1, 2 + bool(terms)) as (png, panels):
         for axes, figure, title in zip(panels, ("acc", "loss"), ("Accuracy, %", "Loss")):
             for role, history in histories.items():
                 axes.plot(*_series(history, "epoch", f"val_{figure}"), "o-", color=COLOURS[role], label=role)
@@ -84,7 +82,7 @@ def curves(histories: dict[str, list[Record]]) -> bytes:
         if terms:
             panels[2].set(title="The student's loss terms", xlabel="epoch")
             if any((record.get(term) or 0) > 0 for record in student for term in terms):
-                _log_scale(panels[2], "y")
+                log_scale(panels[2], "y")
             panels[2].legend()
         for axes in panels:
             axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
@@ -98,7 +96,7 @@ def comparison(networks: dict[str, Record]) -> bytes:
         "latency_ms": ("Latency on the workstation, ms", "{:.3g}"),
         "size_mb": ("Size, MB", "{:.3g}"),
     }
-    with _drawing(0.6 + 0.36 * len(networks), 3) as (png, panels):
+    with drawing(0.6 + 0.36 * len(networks), 3) as (png, panels):
         for axes, (name, (title, form)) in zip(panels, figures.items()):
             values = [network.get(name) or 0 for network in networks.values()]
             bars = axes.barh(list(networks), values, 0.66, color=[COLOURS[role] for role in networks])
@@ -113,7 +111,7 @@ def comparison(networks: dict[str, Record]) -> bytes:
 
 def trade(scores: Record, threshold: float, limits: Record) -> bytes:
     points, escape, reject = scores["trade"], scores["escape"]["observed"], scores["false_reject"]["observed"]
-    with _drawing(3.3, 2) as (png, (against, along)):
+    with drawing(3.3, 2) as (png, (against, along)):
         against.plot(*_series(points, "false_reject", "escape"), color=BLUE, drawstyle="steps-post", clip_on=False)
         against.plot(reject, escape, "o", color=INK, markersize=7, clip_on=False, label=f"threshold {threshold:.3g}")
         if "max_escape" in limits or "max_false_reject" in limits:
@@ -139,7 +137,7 @@ def latency(timing: Record, limit: Optional[float]) -> bytes:
     stages = {name: times for name, times in timing["stages_ms"].items() if name != "decode"}
     percentiles, times = _series(timing["percentiles"], "percentile", "ms")
     shown = 100 / np.maximum(100 - percentiles, 100 / timing["frames"])  # one frame in so many is slower
-    with _drawing(2.6, 2) as (png, (spread, split)):
+    with drawing(2.6, 2) as (png, (spread, split)):
         spread.plot(shown, times, "o-", color=BLUE)
         if limit and limit < 3 * times.max():
             spread.axhline(limit, color=RED, linewidth=1, linestyle="--", label="limit on the 99th percentile")
@@ -163,7 +161,7 @@ def timeline(points: list[Record]) -> bytes:
     end = points[-1]["seconds"]
     unit, seconds = ("hours", 3600) if end > 7200 else ("minutes", 60) if end > 180 else ("seconds", 1)
     rows = -(-len(present) // 3)
-    with _drawing(2.0 * rows, 3, rows) as (png, panels):
+    with drawing(2.0 * rows, 3, rows) as (png, panels):
         for axes, (title, names) in zip(panels, present.items()):
             for name, colour in zip(names, (BLUE, "#e08a1e")):
                 when, values = _series(points, "seconds", name)
@@ -179,7 +177,7 @@ def timeline(points: list[Record]) -> bytes:
 def confusion(counts: list[list[int]]) -> bytes:
     """For more classes than a table can hold. Classes go by their number."""
     shares = 100 * np.array(counts) / np.maximum(np.sum(counts, axis=1, keepdims=True), 1)
-    with _drawing(4.4, 1, width=5.2) as (png, (axes,)):
+    with drawing(4.4, 1, width=5.2) as (png, (axes,)):
         image = axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=10, interpolation="nearest")
         bar = axes.figure.colorbar(image, label="% of the true class", pad=0.02)
         ticks = [0, 1, 5, 20, 50, 100]

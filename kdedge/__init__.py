@@ -1,5 +1,7 @@
 """Distil, export and gate image classifiers for factory lines."""
 
+import os
+import sys
 from typing import TYPE_CHECKING
 
 from kdedge.errors import KdedgeError as KdedgeError
@@ -9,5 +11,9 @@ if TYPE_CHECKING:
     from kdedge.runtime.classifier import Classifier as Classifier
 
 __version__ = "0.1.0"
+
+# NumPy 1.19.5 dies on a Jetson with an illegal instruction unless OpenBLAS is told the core type.
+if hasattr(os, "uname") and os.uname().machine == "aarch64" and sys.version_info < (3, 7):
+    os.environ.setdefault("OPENBLAS_CORETYPE", "ARMV8")
 
 export_lazily(__name__, Classifier="kdedge.runtime.classifier")

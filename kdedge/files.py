@@ -44,6 +44,13 @@ def write_json(path: PathLike, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
 
 
+def write_array(path: PathLike, array: Any) -> None:
+    import numpy as np  # late, since `doctor` uses this module where NumPy crashes
+
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.save(file, array)
+
+
 def read_text(path: PathLike) -> str:
     try:
         return Path(path).read_text(encoding="utf-8-sig")

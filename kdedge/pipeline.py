@@ -37,8 +37,7 @@ def run(
         """Before any training: refuse limits that cannot apply, and let no earlier verdict outlive its model."""
         limits.fit(planned.classes, planned.good)
         check_target(exporting.get("target_escape"), planned.good)
-        clear([verdict], data)
-        verdict.with_suffix(".html").unlink(missing_ok=True)
+        clear([verdict], folder / "bundle", data)
 
     trained = distill(data, folder / "run", resume, overwrite, ready=ready, **settings)
     if not leads():

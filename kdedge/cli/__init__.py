@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import io
 import logging
-import os
 import sys
 import traceback
 from typing import List, Optional
@@ -19,6 +18,7 @@ COMMANDS = {
     "distill": "train a teacher, a baseline and a distilled student",
     "tune": "search for the best temperature, alpha and IRG weight",
     "shrink": "find the fastest model that keeps the accuracy",
+    "time": "time the candidates of `shrink` on the device",
     "export": "write a bundle for the device, or build its TensorRT engine",
     "bench": "gate a bundle's speed and accuracy",
     "predict": "classify images, a video or a camera",
@@ -35,9 +35,6 @@ def main(argv: Optional[List[str]] = None) -> int:
     if sys.version_info < (3, 7):  # under LANG=C, Python 3.6 can print only ASCII
         sys.stdout = io.TextIOWrapper(sys.stdout.buffer, "utf-8", "replace", line_buffering=True)
         sys.stderr = io.TextIOWrapper(sys.stderr.buffer, "utf-8", "replace", line_buffering=True)
-    # NumPy 1.19.5 dies on a Jetson with an illegal instruction unless OpenBLAS is told the core type.
-    if hasattr(os, "uname") and os.uname().machine == "aarch64" and sys.version_info < (3, 7):
-        os.environ.setdefault("OPENBLAS_CORETYPE", "ARMV8")
     log = logging.getLogger("kdedge")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

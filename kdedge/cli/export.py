@@ -64,4 +64,5 @@ def _archive() -> str:
 
 
 def _own_bundle() -> str:
-    return os.path.dirname(_archive()) or "."
+    home = os.path.dirname(_archive())
+    return home if home and os.path.isfile(os.path.join(home, "manifest.json")) else "."

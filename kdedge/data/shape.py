@@ -72,8 +72,10 @@ def frame_sizes(facts: Sequence[Facts], roi: Roi | None) -> list[tuple[int, int]
     return [(width, height)]
 
 
-def smallest_input(frames: Sequence[tuple[int, int]], defect_px: float) -> tuple[int, int]:
+def smallest_input(frames: Sequence[tuple[int, int]], defect_px: float | None) -> tuple[int, int]:
     """The least width and height at which the defect stays visible in every frame."""
+    if not defect_px:
+        return SMALLEST_SIDE, SMALLEST_SIDE
     width, height = (16 * math.ceil(max(sides) * min(1, VISIBLE / defect_px) / 16) for sides in zip(*frames))
     if max(width, height) > MAX_SIDE:
         raise KdedgeError(

@@ -29,7 +29,9 @@ OWN = (
     "tensorboard",
     "shrink.json",
     "shrink.png",
+    "search",
     "candidates",
+    "study.db",
 )
 
 

@@ -53,7 +53,7 @@ class Lesson:
 
 
 def train(lesson: Lesson) -> tuple[Network, History]:
-    """The network at its best epoch on validation images, and one record for each epoch."""
+    """The network at the best of its late epochs on validation images, and one record for each epoch."""
     while True:
         try:
             return _train(lesson)
@@ -108,7 +108,8 @@ def _train(lesson: Lesson) -> tuple[Network, History]:
                 "val_error": scores.selection_error(logits, lesson.val_labels),
                 "seconds": round(time.monotonic() - started, 2),
             }
-            if all(record["val_error"] <= earlier["val_error"] for earlier in state.history):
+            # Before the learning rate has fallen, a good score is mostly luck, so only late epochs compete.
+            if all(record["val_error"] <= earlier["val_error"] for earlier in state.history[2 * epochs // 3 :]):
                 state.best = {name: values.detach().cpu().clone() for name, values in network.state_dict().items()}
             state.history.append(record)
             bar.set_postfix_str(f"epoch {epoch + 1}/{epochs}, val {record['val_acc']:.1f}%", refresh=False)

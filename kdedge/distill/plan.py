@@ -19,7 +19,7 @@ from kdedge.data.names import key, match_classes
 from kdedge.data.pixels import Preprocess
 from kdedge.data.sample import UNLABELLED, Sample
 from kdedge.data.scan import in_threads
-from kdedge.data.shape import choose_input, parse_size, scaled
+from kdedge.data.shape import choose_input, frame_sizes, parse_size, scaled, smallest_input
 from kdedge.data.survey import Earlier, Survey, survey
 from kdedge.data.unlabelled import unlabelled_samples
 from kdedge.declare import flag, to_toml
@@ -103,6 +103,7 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
             "selection": settings.selection._asdict(),
             "familiar": familiar._asdict(),
             "inputs": {"student": spec._asdict(), "teacher": teacher_spec._asdict()},
+            "smallest_input": smallest_input(frame_sizes(facts, spec.roi), settings.defect_px),
             "teachers": len(names),
             "also_seen": {kind: sorted({x for seen in taught for x in getattr(seen, kind)}) for kind in Seen._fields},
             "asked": asdict(asked),

@@ -1,6 +1,5 @@
 """Score a run's networks, and write its summary. This is the only place where training reads test images."""
 
-import io
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,11 @@ from kdedge.distill.course import Course
 from kdedge.distill.findings import findings, lead
 from kdedge.distill.loop import evaluate
 from kdedge.errors import KdedgeError
-from kdedge.files import write_bytes, write_json
+from kdedge.files import write_array, write_json
 from kdedge.model import scores
-from kdedge.model.graph import to_onnx
+from kdedge.model.graph import latencies, to_onnx
 from kdedge.model.network import Network
 from kdedge.model.run import ROLES, SUMMARY, Run, logits_file, weights_file
-from kdedge.model.timing import latencies
 
 
 def summarise_run(course: Course) -> None:
@@ -60,9 +58,7 @@ def _answers(course: Course, role: str, network: Network, split: str) -> np.ndar
     dtype = device.dtype(network) if role == "teacher" else torch.float32
     logits = evaluate(network, course.images(split, network.preprocess), dtype)
     if device.leads:
-        buffer = io.BytesIO()
-        np.save(buffer, logits)
-        write_bytes(path, buffer.getvalue())
+        write_array(path, logits)
     return logits
 
 

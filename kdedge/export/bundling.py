@@ -17,10 +17,9 @@ from kdedge.export.calibrate import calibrate, check_target
 from kdedge.export.half import to_half
 from kdedge.export.int8 import quantise
 from kdedge.files import PathLike, sha256, write_bytes, write_json
-from kdedge.model.graph import graph_logits, to_onnx
+from kdedge.model.graph import graph_logits, latencies, to_onnx
 from kdedge.model.network import Network
 from kdedge.model.run import ROLES, Run
-from kdedge.model.timing import latencies
 from kdedge.runtime.bundle import CHECKS, FORMAT, GRAPHS, MANIFEST, Bundle, Precision
 
 log = logging.getLogger(__name__)
@@ -50,9 +49,20 @@ def export(
         raise KdedgeError(f"--max-drop is a number of points, 0 or more, not {max_drop:g}.")
     _require_free(folder)
     role = _choose(source, network)
-    model = source.network(role)
     if data is not None:
         source.root = Path(data) if Path(data).is_dir() else Path(data).parent
+    return write_bundle(source, role, source.network(role), folder, int8, target_escape, max_drop)
+
+
+def write_bundle(
+    source: Run,
+    role: str,
+    model: Network,
+    folder: Path,
+    int8: bool = False,
+    target_escape: float | None = None,
+    max_drop: float = 1.0,
+) -> Bundle:
     val = source.split("val")
     if not Path(source.path(val[0])).exists():
         raise KdedgeError(f"Export checks the model on its images, and {source.path(val[0])} is gone. Give --data.")
@@ -63,7 +73,9 @@ def export(
     graphs["fp16"], in_float = to_half(graphs["fp32"]), []
     if int8:
         good = [source.classes.index(name) for name in source.good]
-        graphs["int8"], in_float = quantise(graphs["fp32"], _calibration(source, model), pixels, labels, good, max_drop)
+        graphs["int8"], in_float = quantise(
+            graphs["fp32"], calibration_images(source, model), pixels, labels, good, max_drop
+        )
     logits = {}
     for name, graph in graphs.items():
         require_parsable(graph, f"The {name} graph")
@@ -86,6 +98,7 @@ def export(
     np.savez(checks, pixels=pixels[chosen], **{name: values[chosen] for name, values in logits.items()})  # type: ignore[arg-type]
     files = {GRAPHS[name]: graph for name, graph in graphs.items()}
     files |= {CHECKS: checks.getvalue(), pyz.NAME: pyz.build_pyz()}
+    frame = read_image(source.path(val[0]))
     manifest = {
         "format": FORMAT,
         "kdedge": __version__,
@@ -99,7 +112,8 @@ def export(
         "familiar": source.familiar._asdict(),
         "selection": source.selection._asdict(),
         "precisions": {name: entry._asdict() for name, entry in precisions.items()},
-        "cpu_precision": _cpu_precision(source, model, graphs, precisions),
+        "cpu_precision": _cpu_precision(frame, model, graphs, precisions),
+        "frame": {"shape": frame.shape, "dtype": frame.dtype.name},
         "int8_float_layers": in_float,
     }
     _write(folder, files, manifest, source)
@@ -142,9 +156,9 @@ def _spread(labels: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.argsort(turn, kind="stable")[:count])
 
 
-def _calibration(run: Run, model: Network) -> np.ndarray:
+def calibration_images(run: Run, model: Network, count: int = CALIBRATION_IMAGES) -> np.ndarray:
     train = run.split("train")
-    chosen = _spread(np.array([sample.label for sample in train]), CALIBRATION_IMAGES)
+    chosen = _spread(np.array([sample.label for sample in train]), count)
     return load_pixels(run.root, [train[index] for index in chosen], model.preprocess)
 
 
@@ -167,11 +181,12 @@ def _objection(entry: Precision, exact: Precision, max_drop: float) -> str | Non
     return f"It lets {added} more defective validation images through." if added > 0 else None
 
 
-def _cpu_precision(run: Run, model: Network, graphs: dict[str, bytes], precisions: dict[str, Precision]) -> str:
+def _cpu_precision(
+    frame: np.ndarray, model: Network, graphs: dict[str, bytes], precisions: dict[str, Precision]
+) -> str:
     """Settled here and not at load, so that the gate and the line always run the same graph."""
     if "int8" not in graphs or precisions["int8"].objection:
         return "fp32"
-    frame = read_image(run.path(run.split("val")[0]))
     exact, coarse = latencies([(graphs[name], model.preprocess) for name in ("fp32", "int8")], frame)
     log.info("On this CPU a frame takes %.2f ms in fp32 and %.2f ms in int8.", exact, coarse)
     return "int8" if coarse < CLEARLY_FASTER * exact else "fp32"

@@ -11,7 +11,7 @@ NAME = "kdedge.pyz"
 # NumPy, OpenCV and a back end.
 DEVICE_FILES = [
     *"__init__.py errors.py files.py lazy.py stats.py".split(),
-    *(f"cli/{name}.py" for name in "__init__ shared bench compare doctor export predict".split()),
+    *(f"cli/{name}.py" for name in "__init__ shared bench compare doctor export predict time".split()),
     *(f"data/{name}.py" for name in "__init__ decode familiar folders headers items listing masks names".split()),
     *(f"data/{name}.py" for name in "pixels sample table".split()),
     *"bench/*.py bench/*.json runtime/*.py doctor/*.py export/__init__.py export/engine*.py".split(),

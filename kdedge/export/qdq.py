@@ -80,11 +80,19 @@ def _activation_scales(graph: bytes, tensors: list[str], calibration: np.ndarray
     model = onnx.load_from_string(graph)
     model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in tensors)
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    counts = np.zeros((len(tensors), 1 << 15), np.int64)
+    counts = np.zeros((len(tensors), len(EDGES)), np.int64)
     for pixels in calibration:
         for row, values in zip(counts, session.run(tensors, {INPUT: pixels[None].astype(np.float32)})):
-            row += np.bincount(values.ravel().view(np.uint32) >> 16 & 0x7FFF, minlength=len(row))
-    return {name: np.array(_best_range(row[: len(EDGES)]) / STEPS) for name, row in zip(tensors, counts)}
+            row += _histogram(values)
+    return {name: np.array(_best_range(row) / STEPS) for name, row in zip(tensors, counts)}
+
+
+def activation_range(values: np.ndarray) -> float:
+    return _best_range(_histogram(values))
+
+
+def _histogram(values: np.ndarray) -> np.ndarray:
+    return np.bincount(values.ravel().view(np.uint32) >> 16 & 0x7FFF, minlength=len(EDGES))[: len(EDGES)]
 
 
 def _best_range(counts: np.ndarray) -> float:

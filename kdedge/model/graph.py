@@ -4,16 +4,18 @@ import copy
 import io
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
 import torch
 
+from kdedge.data.pixels import Preprocess, to_pixels
 from kdedge.errors import KdedgeError
 from kdedge.model.network import Network
 from kdedge.runtime.bundle import INPUT, OUTPUT
 from kdedge.runtime.onnx_backend import OnnxBackend
+from kdedge.runtime.stopwatch import median_ms
 
 OPSET = 13
 
@@ -47,6 +49,15 @@ def graph_logits(graph: bytes, pixels: np.ndarray) -> np.ndarray:
     """What the line would compute for each of these uint8 N x C x H x W images."""
     backend = OnnxBackend(graph)
     return np.array([backend.infer(image) for image in pixels])
+
+
+def latencies(graphs: Sequence[tuple[bytes, Preprocess]], frame: np.ndarray) -> list[float]:
+    """Milliseconds from `frame` to each graph's logits on this CPU."""
+
+    def call(backend: OnnxBackend, spec: Preprocess) -> Callable[[], object]:
+        return lambda: backend.infer(to_pixels(frame, spec))
+
+    return median_ms([call(OnnxBackend(graph), spec) for graph, spec in graphs])
 
 
 def _unshare_weights(graph: onnx.GraphProto) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 RECORD, SPLIT, SUMMARY, CLASSES = "run.json", "split.json", "summary.json", "class.json"
+SHRINK = "shrink.json"  # only in a run that `kdedge shrink` made
 HISTORIES = {"teacher": "result.json", "baseline": "result_student.json", "student": "result_kd.json"}
 ROLES = tuple(HISTORIES)
 

@@ -1,0 +1,63 @@
+"""The ways to make a network faster. Each gives a copy, still to be re-distilled, or None where it cannot apply."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+import torch_pruning
+from torch import nn
+
+from kdedge.data.shape import scaled
+from kdedge.model.network import Network
+from kdedge.model.run import Run
+from kdedge.model.shallow import Shallow, trunk
+
+CHANNEL_STEP = 16  # an AVX-512 register of floats, and a multiple of what TensorRT's kernels pack together
+PRUNED_SHARE = 0.35
+INPUT_SCALE = 0.8
+FEWEST_STAGES = 2
+
+
+def smaller(network: Network, run: Run) -> Network | None:
+    """Fewer input pixels, as long as the stated smallest defect stays visible."""
+    spec, (wide, high) = scaled(network.preprocess, INPUT_SCALE), run.record["smallest_input"]
+    fixed = getattr(network.body, "pretrained_cfg", {}).get("fixed_input_size")
+    if fixed or spec == network.preprocess or spec.width < wide or spec.height < high:
+        return None
+    network = copy.deepcopy(network)
+    network.preprocess = spec
+    return network
+
+
+def shallower(network: Network, run: Run) -> Network | None:
+    """Without the last stage of blocks. MobileNet's closing 1x1 convolution is no such stage, and goes with it."""
+    stages = trunk(network.body)[1:]
+    depth = sum(sum(isinstance(layer, nn.Conv2d) for layer in stage.modules()) > 1 for stage in stages) - 1
+    if depth < FEWEST_STAGES:
+        return None
+    network = copy.deepcopy(network)
+    network.body = Shallow(network.body, depth, len(run.classes))
+    return network
+
+
+def narrower(network: Network, run: Run) -> Network | None:
+    """Without each layer's weakest channels."""
+    if not trunk(network.body):
+        return None
+    pruned, spec = copy.deepcopy(network).cpu().eval().requires_grad_(True), network.preprocess
+    torch_pruning.pruner.BasePruner(
+        pruned.body,
+        torch.zeros(1, pruned.offset.shape[1], spec.height, spec.width),
+        torch_pruning.importance.GroupMagnitudeImportance(p=2),
+        pruning_ratio=PRUNED_SHARE,
+        round_to=CHANNEL_STEP,
+        ignored_layers=[pruned.body.get_classifier()],
+    ).step()
+    return pruned if pruned.parameter_count < network.parameter_count else None
+
+
+MOVES: dict[str, Callable[[Network, Run], Network | None]] = {
+    "shallower": shallower,
+    "smaller": smaller,
+    "narrower": narrower,
+}

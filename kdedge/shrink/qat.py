@@ -1,0 +1,51 @@
+"""Quantisation-aware training: the forward pass rounds as the Q/DQ graph will, and gradients pass straight through."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from kdedge.export.qdq import SMALLEST_SCALE, STEPS, activation_range
+from kdedge.model.network import Network
+
+
+def _rounded(values: Tensor, scale: Tensor) -> Tensor:
+    clipped = torch.clamp(values, -STEPS * scale, STEPS * scale)
+    return clipped + ((clipped / scale).round() * scale - clipped).detach()
+
+
+class _Weights(nn.Module):
+    """One scale for each output channel. Folding BatchNorm in at export scales whole channels, and so changes nothing."""
+
+    def forward(self, weight: Tensor) -> Tensor:
+        largest = weight.detach().abs().amax(tuple(range(1, weight.ndim)), keepdim=True)
+        return _rounded(weight, (largest / STEPS).clamp_min(SMALLEST_SCALE))
+
+
+class _Inputs:
+    """One scale for a layer's input, set from the first batch by the rule that export uses."""
+
+    scale: Tensor | None = None
+
+    def __call__(self, layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        if self.scale is None:
+            reach = activation_range(inputs[0].detach().float().cpu().numpy())
+            self.scale = torch.tensor(max(reach / STEPS, SMALLEST_SCALE), device=inputs[0].device)
+        return _rounded(inputs[0], self.scale)
+
+
+def simulate_int8(network: Network) -> Network:
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.rounding = layer.register_forward_pre_hook(_Inputs())
+    for layer in [layer for layer in network.modules() if hasattr(layer, "rounding")]:
+        parametrize.register_parametrization(layer, "weight", _Weights())
+    return network
+
+
+def back_to_float(network: Network) -> Network:
+    """An ordinary network again, whose weights lie on the INT8 grid."""
+    for layer in [layer for layer in network.modules() if hasattr(layer, "rounding")]:
+        parametrize.remove_parametrizations(layer, "weight")
+        layer.rounding.remove()
+        del layer.rounding
+    return network

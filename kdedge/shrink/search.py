@@ -1,0 +1,198 @@
+"""Walk from a run's model towards ever faster ones, one move at a time, re-distilling each from the stored outputs."""
+
+import copy
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kdedge.data.cache import load_pixels
+from kdedge.data.decode import read_image
+from kdedge.distill.course import Course
+from kdedge.distill.loop import evaluate, train
+from kdedge.distill.store import Teacher
+from kdedge.export import compat
+from kdedge.export.bundling import calibration_images, require_parsable
+from kdedge.export.qdq import Quantiser
+from kdedge.files import read_json, sha256, write_array, write_json
+from kdedge.model import scores
+from kdedge.model.graph import graph_logits, latencies, to_onnx
+from kdedge.model.network import Network
+from kdedge.model.run import logits_file, weights_file
+from kdedge.model.shallow import trunk
+from kdedge.model.storage import load_network, save_network
+from kdedge.runtime.decision import THRESHOLD
+from kdedge.shrink.choice import Field, Goal, choose, drops
+from kdedge.shrink.moves import MOVES, narrower
+from kdedge.shrink.qat import back_to_float, simulate_int8
+
+log = logging.getLogger(__name__)
+Entry = dict[str, Any]
+
+WORTHWHILE = 0.93  # a move must bring the time down to this share, or it is not trained
+OVERSHOOT = 2.0  # points past the limit at which a path ends: one unlucky step should not
+
+
+class Search:
+    """What is found goes to `folder` at once, so a search goes on where an earlier one stopped."""
+
+    def __init__(self, course: Course, folder: Path) -> None:
+        self.course, self.run, self.folder = course, course.run, folder
+        folder.mkdir(exist_ok=True)
+        self._index = folder / "index.json"
+        self.entries: dict[str, Entry] = read_json(self._index) if self._index.exists() else {}
+        self._frame = read_image(self.run.path(self.run.split("val")[0]))
+        self._labels = course.labels("val")
+
+    @cached_property
+    def _teachers(self) -> Sequence[Teacher]:
+        return self.course.teachers(self.course.settings)
+
+    @property
+    def candidates(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry["candidate"]]
+
+    def network(self, name: str) -> Network:
+        return load_network(weights_file(self.folder, name))
+
+    def field(self) -> Field:
+        names = [entry["name"] for entry in self.candidates]
+        logits = [np.load(logits_file(self.folder, name, "val")) for name in names]
+        good, val = [self.run.classes.index(name) for name in self.run.good], self.run.split("val")
+        return Field(
+            [entry["parent"] and names.index(entry["parent"]) for entry in self.candidates],
+            np.array([entry["latency_ms"] for entry in self.candidates]),
+            np.array([each.argmax(1) != self._labels for each in logits]),
+            np.array([scores.not_good(each, good) <= THRESHOLD for each in logits]),
+            ~np.isin(self._labels, good) & bool(good),
+            [sample.group or sample.pixel_hash for sample in val],
+        )
+
+    def walk(self, goal: Goal, deadline: float) -> None:
+        """From each network try every move, and go on from the one that buys its speed most cheaply."""
+        role = self.run.best_role()
+        if role not in self.entries:
+            require_parsable(to_onnx(self.run.network(role), self.run.classes), f"The {role}")
+            self._record(role, self.run.network(role), candidate=True, history=self.run.history(role))
+        current = self.entries[role]
+        while not (
+            goal.target_fps and choose(self.field(), goal)[1] and 1000 / current["latency_ms"] >= goal.target_fps
+        ):
+            children = []
+            for move in MOVES:
+                known = [
+                    entry for entry in self.candidates if (entry["parent"], entry["move"]) == (current["name"], move)
+                ]
+                if not known and time.monotonic() + max(entry["seconds"] for entry in self.candidates[-3:]) > deadline:
+                    log.info("The time budget is spent. With --resume the search goes on.")
+                    return
+                children += known or self._try(current, move)
+            lost = dict(zip((entry["name"] for entry in self.candidates), drops(self.field())[0]))
+            limit = math.inf if goal.max_drop is None else goal.max_drop + OVERSHOOT
+            prices = {child["name"]: _price(current, child) for child in children if lost[child["name"]] <= limit}
+            if not prices:
+                return
+            current = self.entries[min(prices, key=prices.__getitem__)]
+
+    def _try(self, parent: Entry, move: str) -> list[Entry]:
+        started, before = time.monotonic(), self.network(parent["name"])
+        network = MOVES[move](before, self.run)
+        if network is None:
+            return []
+        graphs = [(to_onnx(each, self.run.classes), each.preprocess) for each in (before, network)]
+        was, now = latencies(graphs, self._frame)
+        if now > WORTHWHILE * was or compat.problems(graphs[1][0]):
+            return []
+        name, settings = f"candidate{len(self.candidates):02}", self.course.settings
+        frozen = 0 if move == "narrower" else min(settings.freeze or 0, max(0, len(trunk(network.body)) - 3))
+        network, history = self._tune(name, lambda: copy.deepcopy(network), max(1, (settings.epochs or 1) // 2), frozen)
+        seconds = round(time.monotonic() - started, 1)
+        return [
+            self._record(
+                name, network, candidate=True, history=history, parent=parent["name"], move=move, seconds=seconds
+            )
+        ]
+
+    def _tune(
+        self, name: str, make: Callable[[], Network], epochs: int, freeze: int, **more: Any
+    ) -> tuple[Network, Any]:
+        settings = replace(self.course.settings, epochs=epochs, freeze=freeze, **more)
+        return train(self.course.lesson(name, lambda: [make()], make().preprocess, settings, teachers=self._teachers))
+
+    def quantisation_aware(self, entry: Entry) -> Entry:
+        """The entry's network, fine-tuned so that it tolerates INT8."""
+        name, settings = f"{entry['name']}-qat", self.course.settings
+        if name not in self.entries:
+            epochs, rate = max(1, (settings.epochs or 1) // 4), (settings.lr or 0) / 5
+            network, history = self._tune(
+                name, lambda: simulate_int8(self.network(entry["name"])), epochs, 0, lr=rate, amp="off"
+            )
+            self._record(name, back_to_float(network), history=history, parent=entry["name"], move="qat")
+        return self.entries[name]
+
+    def add_references(self) -> None:
+        """The run's other networks, and the two usual ways to speed up a teacher, for the table."""
+        for role in ("teacher", "baseline", "student"):
+            if role not in self.entries and self.run.summary()[role] and self.run.summary()[role]["latency_ms"]:
+                self._record(role, self.run.network(role), logits=self.run.logits(role, "val"), keep=False)
+        if "teacher" not in self.entries:
+            return
+        teacher = self.run.network("teacher")
+        if "teacher-int8" not in self.entries:
+            quantiser = Quantiser(to_onnx(teacher, self.run.classes), calibration_images(self.run, teacher, 32))
+            graph = quantiser.graph(quantiser.layers)
+            logits = graph_logits(graph, load_pixels(self.run.root, self.run.split("val"), teacher.preprocess))
+            self._record("teacher-int8", teacher, graph=graph, logits=logits, keep=False)
+        if "teacher-pruned" not in self.entries and (pruned := narrower(teacher, self.run)):
+            network, _ = self._tune("teacher-pruned", lambda: copy.deepcopy(pruned), 1, 0)
+            self._record("teacher-pruned", network, keep=False)
+
+    def retime(self) -> None:
+        """Time all candidates side by side, so that the choice does not rest on timings taken minutes apart."""
+        networks = [self.network(entry["name"]) for entry in self.candidates]
+        graphs = [(to_onnx(network, self.run.classes), network.preprocess) for network in networks]
+        for entry, milliseconds in zip(self.candidates, latencies(graphs, self._frame)):
+            entry["latency_ms"] = milliseconds
+
+    def _record(
+        self,
+        name: str,
+        network: Network,
+        graph: bytes | None = None,
+        logits: Any = None,
+        keep: bool = True,
+        **more: Any,
+    ) -> Entry:
+        spec, graph = network.preprocess, graph or to_onnx(network, self.run.classes)
+        if logits is None:
+            logits = evaluate(network, self.course.images("val", spec))
+        if keep:
+            save_network(weights_file(self.folder, name), network)
+            write_array(logits_file(self.folder, name, "val"), logits)
+        self.entries[name] = entry = {
+            "name": name,
+            **{"candidate": False, "parent": None, "move": None, "seconds": 0},
+            "input": f"{spec.width}x{spec.height}",
+            "parameters": network.parameter_count,
+            "size_mb": len(graph) / 1e6,
+            "graph": sha256(graph),
+            "latency_ms": latencies([(graph, spec)], self._frame)[0],
+            "val_acc": scores.accuracy(logits, self._labels),
+            "val_error": scores.selection_error(logits, self._labels),
+            **more,
+        }
+        write_json(self._index, self.entries)
+        log.info("%s: %.1f%% on validation images, %.2f ms", name, entry["val_acc"], entry["latency_ms"])
+        return entry
+
+
+def _price(parent: Entry, child: Entry) -> float:
+    """Added error for each halving of the time. The small constant makes speed decide where the error is level."""
+    added = max(0.0, child["val_error"] - parent["val_error"]) + 0.02 * parent["val_error"]
+    return added / max(1e-3, math.log2(parent["latency_ms"] / child["latency_ms"]))

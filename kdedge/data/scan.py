@@ -14,7 +14,8 @@ from kdedge.data.items import Item
 from kdedge.files import sha256
 from kdedge.progress import progress
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 GREY_TOLERANCE = 2  # lossy formats and CMYK leave this much colour in a grey picture
 
 

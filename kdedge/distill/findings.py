@@ -42,8 +42,8 @@ def findings(run: Run, logits: Mapping[str, np.ndarray], transformer_teacher: bo
         ahead = lead(logits["teacher"], logits["baseline"], val)
         if ahead[1] <= 0:
             found.append(
-                f"The teacher is not clearly better than the baseline ({_span(ahead)}), so there may be little to distil. "
-                "Give it more pixels (--teacher-size), more --teacher-epochs or more images."
+                f"The teacher is not clearly better than the baseline ({_span(ahead)}), so there may be little to "
+                "distil. Give it more pixels (--teacher-size), more --teacher-epochs or more images."
             )
     labels = np.array([sample.label for sample in val])
     missed = sorted(set(labels.tolist()) - set(labels[logits["student"].argmax(1) == labels].tolist()))

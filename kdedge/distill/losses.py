@@ -52,7 +52,7 @@ def logit_loss(student: Tensor, teachers: Sequence[Tensor], temperature: float) 
 
 
 def relation_loss(student: Outputs, teacher: Outputs) -> Tensor:
-    """IRG's relation form. The entries are cosines already: dividing by the channel count would only shrink the term."""
+    """IRG's relation form. The entries are cosines already: scaling by the channel count would only shrink them."""
     across = [F.normalize(each.pooled, dim=1, eps=EPSILON) for each in (student, teacher)]
     return F.mse_loss(student.within, teacher.within) + F.mse_loss(*(unit @ unit.T for unit in across))
 
@@ -82,7 +82,8 @@ def terms(
 ) -> dict[str, tuple[float, Tensor]]:
     """Each term's weight and value, by name.
 
-    `pairs` has the student's and the teacher's outputs for each teacher; `peers` has the logits of networks in training.
+    `pairs` has the student's and the teacher's outputs for each teacher.
+    `peers` has the logits of the other networks in training.
     """
     alpha = settings.alpha if pairs else 0.0
     found = {"ce": (1 - alpha, label_loss(logits, targets))}

@@ -27,7 +27,7 @@ def summarise_run(course: Course) -> None:
     good = [run.classes.index(name) for name in run.good]
     summary: dict[str, Any] = dict.fromkeys(ROLES)
     for role, network in networks.items():
-        entry = {
+        entry: dict[str, Any] = {
             "architecture": network.architecture,
             "input": f"{network.preprocess.width}x{network.preprocess.height}",
         }

@@ -141,5 +141,5 @@ def vet(path: Path, logits: np.ndarray, labels: np.ndarray, classes: Sequence[st
     if score <= useful or not np.isfinite(logits).all():
         raise KdedgeError(
             f"The teacher {path} is near chance on the validation images: {100 * score:.0f}% by class, where guessing "
-            f"gives {100 * chance:.0f}%. Check --teacher-size, --teacher-mean and --teacher-std, or train a new teacher."
+            f"gives {100 * chance:.0f}%. Check --teacher-size, --teacher-mean and --teacher-std, or train a new one."
         )

@@ -43,7 +43,8 @@ def tune(
         train_teachers(course)
         best = replace(best, epochs=min(best.epochs or 1, max(best.views or 0, (best.epochs or 1) // 3, 2)))
         course.teachers(best)
-        deadline, sweeps = time.monotonic() + 60 * budget, {}
+        deadline = time.monotonic() + 60 * budget
+        sweeps: dict[str, Any] = {}
         for done, name in enumerate(SWEEPS):
             study = optuna.create_study(
                 storage=f"sqlite:///{run.folder.absolute() / 'study.db'}",

@@ -70,7 +70,8 @@ def write_bundle(
 
     graphs = {"fp32": to_onnx(model, source.classes)}
     require_parsable(graphs["fp32"], f"The {role}, {model.architecture},")
-    graphs["fp16"], in_float = to_half(graphs["fp32"]), []
+    graphs["fp16"] = to_half(graphs["fp32"])
+    in_float: list[str] = []
     if int8:
         good = [source.classes.index(name) for name in source.good]
         graphs["int8"], in_float = quantise(

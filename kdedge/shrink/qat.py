@@ -14,7 +14,7 @@ def _rounded(values: Tensor, scale: Tensor) -> Tensor:
 
 
 class _Weights(nn.Module):
-    """One scale for each output channel. Folding BatchNorm in at export scales whole channels, and so changes nothing."""
+    """One scale for each output channel. Folding in BatchNorm scales whole channels, and so changes nothing."""
 
     def forward(self, weight: Tensor) -> Tensor:
         largest = weight.detach().abs().amax(tuple(range(1, weight.ndim)), keepdim=True)

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +111,9 @@ class Search:
             return []
         name, settings = f"candidate{len(self.candidates):02}", self.course.settings
         frozen = 0 if move == "narrower" else min(settings.freeze or 0, max(0, len(trunk(network.body)) - 3))
-        network, history = self._tune(name, lambda: copy.deepcopy(network), max(1, (settings.epochs or 1) // 2), frozen)
+        network, history = self._tune(
+            name, partial(copy.deepcopy, network), max(1, (settings.epochs or 1) // 2), frozen
+        )
         seconds = round(time.monotonic() - started, 1)
         return [
             self._record(
@@ -150,7 +152,7 @@ class Search:
             logits = graph_logits(graph, load_pixels(self.run.root, self.run.split("val"), teacher.preprocess))
             self._record("teacher-int8", teacher, graph=graph, logits=logits, keep=False)
         if "teacher-pruned" not in self.entries and (pruned := narrower(teacher, self.run)):
-            network, _ = self._tune("teacher-pruned", lambda: copy.deepcopy(pruned), 1, 0)
+            network, _ = self._tune("teacher-pruned", partial(copy.deepcopy, pruned), 1, 0)
             self._record("teacher-pruned", network, keep=False)
 
     def retime(self) -> None:

@@ -43,7 +43,8 @@ def shrink(
 ) -> Run:
     """`budget` is in minutes. `timings` is what `kdedge time` measured on the bundles that `for_device` wrote."""
     deadline = time.monotonic() + 60 * budget * SEARCH_SHARE
-    source, folder, device = Run(run), Path(out), Device(alone=True)
+    source, folder = Run(run), Path(out)
+    settings = Settings(**source.settings)
     goal = Goal(1.0 if max_drop is None and target_fps is None else max_drop, target_fps)
     if not ((goal.max_drop or 0) >= 0 and (target_fps is None or target_fps > 0) and budget >= 0):
         raise KdedgeError("--max-drop and --budget cannot be negative, and --target-fps must be above 0.")
@@ -53,7 +54,7 @@ def shrink(
     resume = resume or timings is not None
     with folders.owning(folder, resume, overwrite):
         _begin(folder, origin, resume, overwrite)
-        search = Search(Course(source, Settings(**source.settings), device), folder / "search")
+        search = Search(Course(source, settings, Device(amp=settings.amp, alone=True)), folder / "search")
         if timings is None:
             search.walk(goal, deadline)
             search.add_references()
@@ -129,8 +130,8 @@ def _findings(start: Entry, winner: Entry, goal: Goal, choice: dict[str, Any], t
     parts = choice["defective_parts"]
     if parts and goal.max_drop is not None and upper_bound(0, parts) > goal.max_drop:
         found.append(
-            f"{parts} defective validation parts are too few to tell whether escapes hold within {goal.max_drop:g} points. "
-            "Gate the new model with --max-escape."
+            f"{parts} defective validation parts are too few to tell whether escapes hold within "
+            f"{goal.max_drop:g} points. Gate the new model with --max-escape."
         )
     return found
 
@@ -154,5 +155,5 @@ def _adopt(search: Search, winner: Entry, folder: Path) -> Run:
     inputs = source.record["inputs"] | {"student": spec._asdict()}
     write_run(folder, source.samples, source.record | {"settings": settings, "inputs": inputs})
     run = Run(folder)
-    summarise_run(Course(run, Settings(**settings), search.course.device))
+    summarise_run(Course(run, Settings(**run.settings), search.course.device))
     return run

@@ -58,7 +58,9 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
     if len(good) == len(found.classes):
         raise KdedgeError("--good names every class, so no part could be rejected.")
     facts = found.facts
-    spec = choose_input(facts, settings.size, settings.roi, settings.defect_px, settings.white_level)
+    spec = choose_input(
+        facts, settings.size, settings.roi, settings.defect_px, settings.white_level, PRESETS[settings.preset].side
+    )
     if parent:
         spec = spec._replace(channels=parent.student_input.channels)
     teacher_spec = _teacher_input(spec, settings, found)

@@ -23,13 +23,14 @@ class Preset(NamedTuple):
     teacher: Budget
     student: Budget
     views: int
+    side: int  # the student's input has about this many pixels squared
     teacher_scale: float  # the teacher's input, relative to the student's
 
 
 PRESETS = {
-    "quick": Preset(Budget(4_800, 1, 10), Budget(19_000, 2, 30), views=2, teacher_scale=1),
-    "standard": Preset(Budget(14_000, 2, 20), Budget(48_000, 8, 60), views=8, teacher_scale=4 / 3),
-    "long": Preset(Budget(50_000, 10, 60), Budget(320_000, 60, 300), views=32, teacher_scale=5 / 3),
+    "quick": Preset(Budget(7_900, 1, 10), Budget(19_000, 2, 30), views=2, side=160, teacher_scale=1),
+    "standard": Preset(Budget(14_000, 2, 20), Budget(48_000, 8, 60), views=6, side=192, teacher_scale=4 / 3),
+    "long": Preset(Budget(50_000, 10, 60), Budget(320_000, 60, 300), views=32, side=224, teacher_scale=3 / 2),
 }
 FEW_IMAGES = 10_000  # below this, early stages are left as pretrained: it is faster, and they would overfit
 
@@ -69,8 +70,12 @@ class Settings:
     epochs: int | None = setting(None, "the student's epochs (default: by preset and data size)", least=1)
     teacher_epochs: int | None = setting(None, "the teacher's epochs (default: likewise)", least=1)
     optimizer: str = setting("adamw", "the student's optimiser", choices=("adamw", "sgd"))
-    lr: float | None = setting(None, "the student's peak learning rate (default: 0.001; 0.05 with sgd)", above=0)
-    teacher_lr: float = setting(1e-3, "the teacher's peak learning rate, with AdamW", above=0)
+    lr: float | None = setting(
+        None,
+        "the student's peak learning rate (default: 0.002, or 0.0005 with stages frozen; 25 times that with sgd)",
+        above=0,
+    )
+    teacher_lr: float = setting(1e-4, "the teacher's peak learning rate, with AdamW", above=0)
     weight_decay: float | None = setting(None, "default: 0.05; 0.0005 with sgd", least=0)
     batch_size: int = setting(32, "images in one pass, over all ranks", least=2)
     accumulate: int = setting(1, "passes in one optimiser step", least=1)
@@ -82,7 +87,7 @@ class Settings:
 
     temperature: float = setting(4.0, "softens both networks' probabilities", above=0, section="losses")
     alpha: float = setting(0.7, "the teacher's share: 0 is labels only, 1 the teacher only", least=0, most=1)
-    irg: float = setting(10.0, "the weight of the IRG loss", least=0)
+    irg: float = setting(3.0, "the weight of the IRG loss", least=0)
     irg_form: str = setting("relation", "which IRG loss", choices=("relation", "graph"))
     irg_ramp: bool = setting(True, "raise the IRG weight, twice at most, when validation stalls")
     projector: str = setting("none", "maps the student's channels before IRG", choices=("none", "conv", "conv-bn"))
@@ -91,7 +96,7 @@ class Settings:
     views: int | None = setting(None, "stored views of each image; 0 runs the teacher live", least=0, section="views")
     flips: str = setting("both", "mirror images", choices=("both", "horizontal", "vertical", "none"))
     jitter: float = setting(0.0, "shrink, shift and turn by up to this share, never cropping", least=0, most=0.5)
-    light: float = setting(0.2, "vary brightness and contrast by up to this share", least=0, most=0.9)
+    light: float = setting(0.1, "vary brightness and contrast by up to this share", least=0, most=0.9)
     mixup: float = setting(0.0, "the share of views that are blended with another image", least=0, most=1)
     balance: float = setting(0.5, "repeat rare classes: 0 never, 1 until all are equal", least=0, most=1)
 
@@ -111,7 +116,8 @@ class Settings:
     def resolved(self, images: int, labelled_rows: int, rows: int) -> "Settings":
         """With every open training setting filled in, for a training set of this size."""
         preset, sgd, frozen = PRESETS[self.preset], self.optimizer == "sgd", 3 if images < FEW_IMAGES else 0
-        lr = self.lr or (0.05 if sgd else 1e-3)
+        freeze = frozen * self.pretrained if self.freeze is None else self.freeze
+        lr = self.lr or (5e-4 if freeze else 2e-3) * (25 if sgd else 1)
         defaults = {
             "epochs": preset.student.epochs(rows),
             "teacher_epochs": preset.teacher.epochs(labelled_rows),
@@ -119,7 +125,7 @@ class Settings:
             "lr": lr,
             "projector_lr": lr,
             "weight_decay": 5e-4 if sgd else 0.05,
-            "freeze": frozen if self.pretrained else 0,
+            "freeze": freeze,
             "teacher_freeze": frozen,
         }
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})  # type: ignore[arg-type]

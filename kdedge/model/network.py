@@ -14,7 +14,7 @@ from kdedge.model.shallow import Shallow
 TIMM_NAMES = {
     "mobilenet_v3_small": "mobilenetv3_small_100.lamb_in1k",
     "resnet18": "resnet18.a1_in1k",
-    "resnet50": "resnet50.a1_in1k",
+    "resnet50": "resnet50.tv_in1k",  # fine-tunes in fewer steps than the newer a1 weights
 }
 
 

@@ -32,7 +32,7 @@ ERROR = 2
 
 def main(argv: Optional[List[str]] = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    if sys.version_info < (3, 7):  # under LANG=C, Python 3.6 can print only ASCII
+    if (sys.stdout.encoding or "utf-8").lower() != "utf-8":  # under LANG=C, Python 3.6 can print only ASCII
         sys.stdout = io.TextIOWrapper(sys.stdout.buffer, "utf-8", "replace", line_buffering=True)
         sys.stderr = io.TextIOWrapper(sys.stderr.buffer, "utf-8", "replace", line_buffering=True)
     log = logging.getLogger("kdedge")

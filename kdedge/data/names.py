@@ -10,8 +10,8 @@ _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing
 
 
 def key(name: str) -> str:
-    """Equal for names that differ only in letter case, outer spaces or Unicode composition."""
-    return unicodedata.normalize("NFC", name).strip().lower()
+    """Equal for names that differ only in letter case, outer spaces or Unicode form (composed, full-width)."""
+    return unicodedata.normalize("NFKC", name).strip().lower()
 
 
 def split_named(name: str) -> Optional[str]:

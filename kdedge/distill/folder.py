@@ -9,29 +9,15 @@ from filelock import FileLock, Timeout
 
 from kdedge.errors import KdedgeError
 from kdedge.files import PARTIAL
-from kdedge.model.run import RECORD, is_run
+from kdedge.model.run import CLASSES, HISTORIES, RECORD, ROLES, SHRINK, SPLIT, SUMMARY, is_run
 
 LOCK, MARK = ".lock", ".kdedge"
 # What kdedge writes in a run. Nothing else is ever deleted from one.
 OWN = (
-    RECORD,
-    "summary.json",
-    "split.json",
-    "class.json",
-    "settings.toml",
-    "result*.json",
-    "*.safetensors",
-    "*.val.npy",
-    "*.test.npy",
-    "curves.png",
-    "comparison.png",
-    "report.html",
-    "tensorboard",
-    "shrink.json",
-    "shrink.png",
-    "search",
-    "candidates",
-    "study.db",
+    *(RECORD, SUMMARY, SPLIT, CLASSES, SHRINK, *HISTORIES.values(), "result_teacher[0-9]*.json", "settings.toml"),
+    *(f"{role}.{end}" for role in (*ROLES, "teacher[0-9]*") for end in ("safetensors", "val.npy", "test.npy")),
+    *("checkpoint-*.safetensors", "curves.png", "comparison.png", "report.html", "tensorboard"),
+    *("shrink.png", "search", "candidates", "study.db"),
 )
 
 

@@ -76,7 +76,8 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
     labels = np.array([sample.label for sample in train])
     rows = repeats(labels, settings.balance)
     settings = settings.resolved(counts["train"], int(rows[labels >= 0].sum()), int(rows.sum()))
-    settings = replace(settings, size=f"{spec.width}x{spec.height}", white_level=spec.white_level, good=tuple(good))
+    white = spec.white_level if any(each.bits == 16 for each in facts) else settings.white_level
+    settings = replace(settings, size=f"{spec.width}x{spec.height}", white_level=white, good=tuple(good))
 
     # Missing weights should stop the run now, not after the teacher has trained.
     for name in filter(None, (settings.student, settings.mutual)):
@@ -126,7 +127,7 @@ def _inherit(settings: Settings, parent: Run | None, mentors: Sequence[Run]) -> 
     for run in filter(None, [parent, *mentors]):
         names = ["good", "group", "exclude", "skip_masks", "roi", "defect_px"]
         if run is parent:
-            names += ["size", "flips", *(["white_level"] if 16 in run.familiar.bit_depths else [])]
+            names += ["size", "flips", "white_level"]
         unstated = [name for name in names if getattr(settings, name) == getattr(Settings, name)]
         settings = replace(settings, **{name: run.settings[name] for name in unstated})
     return settings

@@ -1,11 +1,18 @@
 """The ONNX Runtime back end, on the CPU."""
 
+import os
 from typing import Optional
 
 import numpy as np
 
 from kdedge.errors import KdedgeError
 from kdedge.runtime.bundle import INPUT, OUTPUT
+
+MAX_THREADS = 4  # by default; left alone, ONNX Runtime spins on every core of the machine, even those it may not use
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class OnnxBackend:
@@ -19,10 +26,12 @@ class OnnxBackend:
                 "ONNX Runtime is not installed. On a Jetson, build an engine with `kdedge export --trt`; "
                 "elsewhere run `python3 -m pip install onnxruntime`."
             ) from None
+        if threads is not None and threads < 1:
+            raise KdedgeError(f"--threads is 1 or more, not {threads}.")
         self.precision = precision
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = threads or 0
+        options.intra_op_num_threads = threads or min(MAX_THREADS, usable_cores())
         # Without VNNI, the fast INT8 kernels saturate and give other answers than the validated ones.
         options.add_session_config_entry("session.x64quantprecision", "1")
         try:

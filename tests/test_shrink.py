@@ -130,7 +130,6 @@ def test_shrink_writes_a_run_resumes_and_takes_a_devices_timings(parts, small, t
 
 def test_quantisation_aware_training_gives_a_run_that_exports_in_int8(trained, tmp_path, monkeypatch):
     monkeypatch.setattr("kdedge.shrink.stage.INT8_DROP", -1)
-    monkeypatch.setattr(search.Search, "add_references", lambda _: None)
     run = shrink(trained.folder, tmp_path / "run", budget=0, int8=True)
     assert json.loads((run.folder / "shrink.json").read_text())["chosen"].endswith("-qat")
     assert export(run.folder, tmp_path / "bundle", int8=True).precisions["int8"].val["accuracy"] >= 90

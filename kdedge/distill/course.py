@@ -82,4 +82,6 @@ class Course:
         return self.lesson("student", networks, spec, settings, teachers=teachers, **more)
 
     def _new(self, architecture: str, spec: Preprocess, pretrained: bool) -> Network:
-        return build(architecture, len(self.run.classes), spec, pretrained, self.settings.weights)
+        return build(
+            architecture, len(self.run.classes), spec, pretrained, self.settings.weights, light=self.run.record["light"]
+        )

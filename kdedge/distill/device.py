@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from kdedge.errors import KdedgeError
+from kdedge.model.network import has_depthwise
 
 
 def leads() -> bool:
@@ -53,10 +54,7 @@ class Device:
             return torch.float32
         if self.cuda:
             return torch.bfloat16 if torch.cuda.get_device_capability(self.torch)[0] >= 8 else torch.float16
-        depthwise = any(
-            isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 for layer in network.modules()
-        )
-        faster = torch.cpu._is_avx512_bf16_supported() and not depthwise
+        faster = torch.cpu._is_avx512_bf16_supported() and not has_depthwise(network)
         return torch.bfloat16 if faster or self._amp == "on" else torch.float32
 
     def autocast(self, dtype: torch.dtype) -> torch.autocast:

@@ -9,7 +9,7 @@ from kdedge.distill.device import Device
 from kdedge.distill.losses import Outputs, summarise, terms
 from kdedge.distill.settings import Settings
 from kdedge.distill.store import Teacher
-from kdedge.model.network import Network
+from kdedge.model.network import Network, has_depthwise
 
 
 class Learners(nn.Module):
@@ -31,9 +31,14 @@ class Learners(nn.Module):
             for stage in network.stages()[:-1][: settings.freeze]:
                 for parameter in stage:
                     parameter.requires_grad_(False)
-        norms = [layer for layer in self.networks.modules() if isinstance(layer, nn.BatchNorm2d)]
-        self._frozen = [norm for norm in norms if norm.affine and not norm.weight.requires_grad]
-        self._norms = norms
+        self._frozen: list[nn.Module] = []
+        self._learning: list[nn.Module] = []
+        for network in networks:
+            # A depthwise network collapses if it trains without batch statistics.
+            keep = settings.freeze_norms and not has_depthwise(network)
+            for norm in (layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)):
+                frozen = keep or (norm.affine and not norm.weight.requires_grad)
+                (self._frozen if frozen else self._learning).append(norm)
         device.place(self)
 
     def forward(
@@ -67,10 +72,10 @@ class Learners(nn.Module):
         return self
 
     @torch.no_grad()
-    def settle(self, batches: Iterable[Tensor], frozen_too: bool = False) -> None:
+    def settle(self, batches: Iterable[Tensor]) -> None:
         """Set BatchNorm's statistics to these batches' own. A running average lags behind in a short run."""
         self.eval()
-        norms = [norm for norm in self._norms if frozen_too or norm not in self._frozen]
+        norms = self._learning
         momenta = [norm.momentum for norm in norms]
         for count, pixels in enumerate(batches if norms else (), 1):
             for norm in norms:

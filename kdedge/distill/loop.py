@@ -80,8 +80,6 @@ def _train(lesson: Lesson) -> tuple[Network, History]:
     if lesson.checkpoint and device.agree(lesson.checkpoint.exists()):
         state.load(lesson.checkpoint)
         log.info("%s: resuming after epoch %d", lesson.name, len(state.history))
-    else:
-        learners.settle(_settling(lesson, 0), frozen_too=True)
     model = nn.parallel.DistributedDataParallel(learners, broadcast_buffers=False) if device.ranks > 1 else learners
     precision = str(learners.dtypes[0]).removeprefix("torch.")
     size = f"{network.preprocess.width}x{network.preprocess.height}"

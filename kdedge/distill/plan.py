@@ -38,6 +38,7 @@ from kdedge.runtime.bundle import Seen
 
 log = logging.getLogger(__name__)
 FREE_ON_RESUME = ("device", "weights")
+LEAST_CONTRAST = 8  # grey levels; inputs are scaled by the data's own deviation, down to this
 RUN_BYTES = 600_000_000  # ResNet50's checkpoint, while the next one is written beside it
 
 
@@ -88,9 +89,9 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
     specs = {spec, *(ready[role].preprocess if role in ready else teacher_spec for role in supplied)}
     cache.require_space(folder, RUN_BYTES, "Free some, or write the run elsewhere.")
     cache.fill_pixels(found.listing.root, train, list(specs))
-    familiar = learn_familiar(
-        cache.load_pixels(found.listing.root, train, spec)[: counts["train"]], {each.bits for each in facts}
-    )
+    pixels = cache.load_pixels(found.listing.root, train, spec)[: counts["train"]]
+    familiar = learn_familiar(pixels, {each.bits for each in facts})
+    some_pixels = pixels[:: 1 + pixels.size // 2**22]
 
     folders.empty(folder)
     for role, network in ready.items():
@@ -105,6 +106,7 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
             "good": good,
             "selection": settings.selection._asdict(),
             "familiar": familiar._asdict(),
+            "light": (some_pixels.mean() / 255, max(some_pixels.std(), LEAST_CONTRAST) / 255),
             "inputs": {"student": spec._asdict(), "teacher": teacher_spec._asdict()},
             "smallest_input": smallest_input(frame_sizes(facts, spec.roi), settings.defect_px),
             "teachers": len(names),

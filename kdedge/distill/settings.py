@@ -29,7 +29,7 @@ class Preset(NamedTuple):
 
 PRESETS = {
     "quick": Preset(Budget(7_900, 1, 10), Budget(19_000, 2, 30), views=2, side=160, teacher_scale=1),
-    "standard": Preset(Budget(14_000, 2, 20), Budget(48_000, 8, 60), views=6, side=192, teacher_scale=4 / 3),
+    "standard": Preset(Budget(12_600, 2, 20), Budget(32_000, 8, 60), views=6, side=192, teacher_scale=4 / 3),
     "long": Preset(Budget(50_000, 10, 60), Budget(320_000, 60, 300), views=32, side=224, teacher_scale=3 / 2),
 }
 FEW_IMAGES = 10_000  # below this, early stages are left as pretrained: it is faster, and they would overfit
@@ -75,12 +75,13 @@ class Settings:
         "the student's peak learning rate (default: 0.002, or 0.0005 with stages frozen; 25 times that with sgd)",
         above=0,
     )
-    teacher_lr: float = setting(1e-4, "the teacher's peak learning rate, with AdamW", above=0)
+    teacher_lr: float = setting(7e-5, "the teacher's peak learning rate, with AdamW", above=0)
     weight_decay: float | None = setting(None, "default: 0.05; 0.0005 with sgd", least=0)
     batch_size: int = setting(32, "images in one pass, over all ranks", least=2)
     accumulate: int = setting(1, "passes in one optimiser step", least=1)
     freeze: int | None = setting(None, "the student's early stages to leave as pretrained, stem included", least=0)
     teacher_freeze: int | None = setting(None, "the same for the teacher (both: 3, or 0 from 10,000 images)", least=0)
+    freeze_norms: bool = setting(False, "keep the student's pretrained BatchNorm statistics in every stage")
     seed: int = setting(0, "for new weights, dropout and the order of images", least=0, most=2**31 - 1)
     device: str = setting("auto", "where to train", choices=("auto", "cpu", "cuda"))
     amp: str = setting("auto", "mixed precision; auto uses it where it is faster", choices=("auto", "on", "off"))
@@ -131,5 +132,6 @@ class Settings:
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})  # type: ignore[arg-type]
 
     def for_teacher(self) -> "Settings":
+        """On few images, a ResNet generalises far better with its pretrained BatchNorm statistics."""
         own = {"epochs": self.teacher_epochs, "lr": self.teacher_lr, "freeze": self.teacher_freeze}
-        return replace(self, optimizer="adamw", weight_decay=0.05, **own)  # type: ignore[arg-type]
+        return replace(self, optimizer="adamw", weight_decay=0.05, freeze_norms=bool(self.teacher_freeze), **own)  # type: ignore[arg-type]

@@ -77,6 +77,10 @@ def _deepest_stage(body: nn.Module) -> nn.Sequential | None:
     return None
 
 
+def has_depthwise(network: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 for layer in network.modules())
+
+
 def is_architecture(name: str) -> bool:
     """Only timm's built-in networks: a name with a source prefix would make timm fetch and follow a foreign config."""
     return ":" not in name and timm.is_model(TIMM_NAMES.get(name, name))
@@ -90,8 +94,12 @@ def build(
     weights: str | None = None,
     channels: int | None = None,
     depth: int | None = None,
+    light: Sequence[float] = (0.45, 0.225),
 ) -> Network:
-    """A new network. `weights` is a folder to take pretrained ones from; `depth` keeps only the first stages."""
+    """A new network. `weights` is a folder to take pretrained ones from; `depth` keeps only the first stages.
+
+    `light` is the images' mean and deviation, from 0 to 1.
+    """
     if not is_architecture(architecture):
         raise KdedgeError(f"{architecture!r} is not {', '.join(TIMM_NAMES)} or the name of a timm network.")
     name, channels = TIMM_NAMES.get(architecture, architecture), channels or preprocess.channels
@@ -111,7 +119,7 @@ def build(
         ) from None
     if isinstance(head := body.get_classifier(), nn.Linear):
         nn.init.normal_(head.weight, std=1e-3)  # timm's is large for few classes, and would scramble the features
-    mean, std = ([sum(values) / len(values)] if channels == 1 else values for values in (config.mean, config.std))
+    mean, std = ([value] * channels for value in light)
     return Network(architecture, body if depth is None else Shallow(body, depth, classes), preprocess, mean, std)
 
 

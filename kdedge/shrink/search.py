@@ -138,12 +138,12 @@ class Search:
             self._record(name, back_to_float(network), history=history, parent=entry["name"], move="qat")
         return self.entries[name]
 
-    def add_references(self) -> None:
-        """The run's other networks, and the two usual ways to speed up a teacher, for the table."""
+    def add_references(self, deadline: float) -> None:
+        """The run's other networks, and if there is time the two usual ways to speed up a teacher, for the table."""
         for role in ("teacher", "baseline", "student"):
             if role not in self.entries and self.run.summary()[role] and self.run.summary()[role]["latency_ms"]:
                 self._record(role, self.run.network(role), logits=self.run.logits(role, "val"), keep=False)
-        if "teacher" not in self.entries:
+        if "teacher" not in self.entries or time.monotonic() >= deadline:
             return
         teacher = self.run.network("teacher")
         if "teacher-int8" not in self.entries:

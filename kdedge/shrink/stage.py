@@ -42,7 +42,7 @@ def shrink(
     overwrite: bool = False,
 ) -> Run:
     """`budget` is in minutes. `timings` is what `kdedge time` measured on the bundles that `for_device` wrote."""
-    deadline = time.monotonic() + 60 * budget * SEARCH_SHARE
+    started = time.monotonic()
     source, folder = Run(run), Path(out)
     settings = Settings(**source.settings)
     goal = Goal(1.0 if max_drop is None and target_fps is None else max_drop, target_fps)
@@ -56,8 +56,8 @@ def shrink(
         _begin(folder, origin, resume, overwrite)
         search = Search(Course(source, settings, Device(amp=settings.amp, alone=True)), folder / "search")
         if timings is None:
-            search.walk(goal, deadline)
-            search.add_references()
+            search.walk(goal, started + 60 * budget * SEARCH_SHARE)
+            search.add_references(started + 60 * budget)
             search.retime()
         timed_on = "this CPU" if timings is None else _take_timings(search, timings)
         choice = estimate(search.field(), goal)

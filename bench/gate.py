@@ -4,23 +4,19 @@ python bench/gate.py BUNDLE DATA [--only overhead|soak]
 """
 
 import argparse
-import json
 from itertools import cycle, islice
-from pathlib import Path
 from statistics import median
 from time import perf_counter
 from types import SimpleNamespace
 from typing import Any
+
+from record import store
 
 from kdedge import Classifier
 from kdedge.bench import Limits, bench
 from kdedge.bench.images import Examination
 from kdedge.bench.timing import Timing
 from kdedge.data.items import Selection
-from kdedge.files import read_json, write_json
-from kdedge.runtime import board
-
-RESULTS = Path(__file__).parent / "results" / "gate.json"
 
 
 def overhead(args: argparse.Namespace) -> dict[str, Any]:
@@ -82,16 +78,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="of the overhead, six seconds each")
     parser.add_argument("--seconds", type=float, default=600, help="of the soak")
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--out", type=Path, default=RESULTS)
     args = parser.parse_args()
     manifest = Classifier(args.bundle).bundle.manifest
-    setting = {"machine": board.describe(), "threads": args.threads}
-    setting.update({name: manifest[name] for name in ("architecture", "preprocess")})
-    args.out.parent.mkdir(parents=True, exist_ok=True)
+    setting = {"threads": args.threads} | {name: manifest[name] for name in ("architecture", "preprocess")}
     for name in [args.only] if args.only else halves:
-        figures = halves[name](args)
-        write_json(args.out, (read_json(args.out) if args.out.exists() else {}) | {name: figures | setting})
-        print(name, json.dumps(figures))
+        store("gate", name, halves[name](args) | setting)
 
 
 if __name__ == "__main__":

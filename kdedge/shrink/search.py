@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 Entry = dict[str, Any]
 
 WORTHWHILE = 0.93  # a move must bring the time down to this share, or it is not trained
+LONGER, LONGER_TIMES, LONGER_RATE = "trained longer", 4, 3
 OVERSHOOT = 2.0  # points past the limit at which a path ends: one unlucky step should not
 
 
@@ -66,13 +68,33 @@ class Search:
         logits = [np.load(logits_file(self.folder, name, "val")) for name in names]
         good, val = [self.run.classes.index(name) for name in self.run.good], self.run.split("val")
         return Field(
-            [entry["parent"] and names.index(entry["parent"]) for entry in self.candidates],
+            [forebear and names.index(forebear) for forebear in map(self._forebear, self.candidates)],
             np.array([entry["latency_ms"] for entry in self.candidates]),
             np.array([each.argmax(1) != self._labels for each in logits]),
             np.array([scores.not_good(each, good) <= THRESHOLD for each in logits]),
             ~np.isin(self._labels, good) & bool(good),
             [sample.group or sample.pixel_hash for sample in val],
         )
+
+    def _forebear(self, entry: Entry) -> str | None:
+        """The next larger network on the entry's path that was trained as long as it was, or else the run's own."""
+        if entry["move"] != LONGER:
+            return entry["parent"]
+        above = self.entries[self.entries[entry["parent"]]["parent"]]
+        while above["parent"] and not self._made(above, LONGER):
+            above = self.entries[above["parent"]]
+        return [*self._made(above, LONGER), above][0]["name"]
+
+    def _made(self, parent: Entry, move: str) -> list[Entry]:
+        return [entry for entry in self.candidates if (entry["parent"], entry["move"]) == (parent["name"], move)]
+
+    def _out_of_time(self, deadline: float, trainings: int = 1) -> bool:
+        """Whether that many more trainings like the latest would pass the deadline."""
+        latest = [entry["seconds"] for entry in self.candidates if entry["move"] != LONGER][-3:]
+        spent = time.monotonic() + trainings * max(latest) > deadline
+        if spent:
+            log.info("The time budget is spent. With --resume the search goes on.")
+        return spent
 
     def walk(self, goal: Goal, deadline: float) -> None:
         """From each network try every move, and go on from the one that buys its speed most cheaply."""
@@ -86,11 +108,8 @@ class Search:
         ):
             children = []
             for move in MOVES:
-                known = [
-                    entry for entry in self.candidates if (entry["parent"], entry["move"]) == (current["name"], move)
-                ]
-                if not known and time.monotonic() + max(entry["seconds"] for entry in self.candidates[-3:]) > deadline:
-                    log.info("The time budget is spent. With --resume the search goes on.")
+                known = self._made(current, move)
+                if not known and self._out_of_time(deadline):
                     return
                 children += known or self._try(current, move)
             lost = dict(zip((entry["name"] for entry in self.candidates), drops(self.field())[0]))
@@ -100,26 +119,46 @@ class Search:
                 return
             current = self.entries[min(prices, key=prices.__getitem__)]
 
+    def polish(self, goal: Goal, deadline: float) -> None:
+        """Train near misses for longer: first those that buy their speed most cheaply."""
+        while True:
+            field, start = self.field(), self.candidates[0]
+            winner, lost = choose(field, goal)[0], drops(field)[0]
+            if goal.target_fps:
+                useful = (1000 / field.latency_ms >= goal.target_fps) & (lost <= lost[winner] + OVERSHOOT)
+            else:
+                faster = field.latency_ms < WORTHWHILE * field.latency_ms[winner]
+                useful = faster & (lost <= (goal.max_drop or 0) + OVERSHOOT)
+            waiting = [
+                each
+                for each in compress(self.candidates, useful)
+                if each["move"] in MOVES and not self._made(each, LONGER)
+            ]
+            if not waiting or self._out_of_time(deadline, LONGER_TIMES):
+                return
+            entry = min(waiting, key=partial(_price, start))
+            self._retrain(entry, LONGER, self.network(entry["name"]))
+
     def _try(self, parent: Entry, move: str) -> list[Entry]:
-        started, before = time.monotonic(), self.network(parent["name"])
+        before = self.network(parent["name"])
         network = MOVES[move](before, self.run)
         if network is None:
             return []
         graphs = [(to_onnx(each, self.run.classes), each.preprocess) for each in (before, network)]
         was, now = latencies(graphs, self._frame)
-        if now > WORTHWHILE * was or compat.problems(graphs[1][0]):
-            return []
-        name, settings = f"candidate{len(self.candidates):02}", self.course.settings
+        return [] if now > WORTHWHILE * was or compat.problems(graphs[1][0]) else [self._retrain(parent, move, network)]
+
+    def _retrain(self, parent: Entry, move: str, network: Network) -> Entry:
+        name, settings, started = f"candidate{len(self.candidates):02}", self.course.settings, time.monotonic()
+        epochs = max(1, (settings.epochs or 1) // 2) * (LONGER_TIMES if move == LONGER else 1)
         frozen = 0 if move == "narrower" else min(settings.freeze or 0, max(0, len(trunk(network.body)) - 3))
-        network, history = self._tune(
-            name, partial(copy.deepcopy, network), max(1, (settings.epochs or 1) // 2), frozen
-        )
+        # A small network is short of training, not of images, so it takes a higher rate than the run's own.
+        rate = (settings.lr or 0) * (LONGER_RATE if move == LONGER else 1)
+        network, history = self._tune(name, partial(copy.deepcopy, network), epochs, frozen, lr=rate)
         seconds = round(time.monotonic() - started, 1)
-        return [
-            self._record(
-                name, network, candidate=True, history=history, parent=parent["name"], move=move, seconds=seconds
-            )
-        ]
+        return self._record(
+            name, network, candidate=True, history=history, parent=parent["name"], move=move, seconds=seconds
+        )
 
     def _tune(
         self, name: str, make: Callable[[], Network], epochs: int, freeze: int, **more: Any

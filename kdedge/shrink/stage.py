@@ -57,6 +57,7 @@ def shrink(
         search = Search(Course(source, settings, Device(amp=settings.amp, alone=True)), folder / "search")
         if timings is None:
             search.walk(goal, started + 60 * budget * SEARCH_SHARE)
+            search.polish(goal, started + 60 * budget * SEARCH_SHARE)
             search.add_references(started + 60 * budget)
             search.retime()
         timed_on = "this CPU" if timings is None else _take_timings(search, timings)

@@ -18,18 +18,21 @@ def draw_sweeps(record: Record) -> bytes:
 
 
 def draw_shrink(record: Record) -> bytes:
-    models = {entry["name"]: (entry["latency_ms"], entry["val_acc"]) for entry in record["models"]}
-    with drawing(4.6, 1) as (png, (axes,)):
+    """Every model on the left, and the candidates magnified on the right."""
+    points = {entry["name"]: (entry["latency_ms"], entry["val_acc"]) for entry in record["models"]}
+    with drawing(4.6, 2) as (png, (whole, near)):
         for entry in record["models"]:
-            name, point = entry["name"], models[entry["name"]]
-            if entry["parent"] in models:
-                axes.plot(*zip(models[entry["parent"]], point), color=BLUE, alpha=0.25, linewidth=1)
-            chosen = name == record["chosen"]
+            name, point, chosen = entry["name"], points[entry["name"]], entry["name"] == record["chosen"]
             colour = RED if chosen else COLOURS.get(name.split("-")[0], BLUE)
-            axes.plot(*point, "*" if chosen else "o", color=colour, markersize=14 if chosen else 6)
+            home = whole if name.startswith("teacher") else near
+            for axes in {whole, home}:
+                axes.plot(*point, "*" if chosen else "o", color=colour, markersize=13 if chosen else 5)
+            if entry["parent"] in points:
+                near.plot(*zip(points[entry["parent"]], point), color=BLUE, alpha=0.2, linewidth=1)
             label = name.removeprefix("candidate") + ", chosen" * chosen
-            axes.annotate(label, point, (0, 8), textcoords="offset points", ha="center", color=colour, fontsize=8)
-        log_scale(axes, "x")
-        axes.margins(0.1)
-        axes.set(title="Accuracy against latency", xlabel="ms from frame to logits", ylabel="validation accuracy, %")
+            home.annotate(label, point, (0, 7), textcoords="offset points", ha="center", color=colour, fontsize=8)
+        for axes, title in ((whole, "Accuracy against latency"), (near, "The candidates, and what each was made from")):
+            axes.margins(0.12)
+            axes.set(title=title, xlabel="ms from frame to logits", ylabel="validation accuracy, %")
+        log_scale(whole, "x")
     return png.getvalue()

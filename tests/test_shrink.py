@@ -56,7 +56,7 @@ def test_simulated_int8_rounds_like_the_real_graph_and_leaves_a_plain_network(tr
     names, graph = network.state_dict().keys(), to_onnx(network, "ab")
     quantiser, exact = Quantiser(graph, pixels), graph_logits(graph, pixels)
     real = graph_logits(quantiser.graph(quantiser.layers), pixels)
-    simulated = simulate_int8(network)(torch.tensor(pixels).float())
+    simulated = simulate_int8(network, torch.tensor(pixels).float(), 0)(torch.tensor(pixels).float())
     simulated.sum().backward()
     assert all(parameter.grad is not None for parameter in network.parameters())
     assert 0.2 < np.abs(simulated.detach().numpy() - exact).mean() / np.abs(real - exact).mean() < 5
@@ -129,10 +129,13 @@ def test_shrink_writes_a_run_resumes_and_takes_a_devices_timings(parts, small, t
 
 
 def test_quantisation_aware_training_gives_a_run_that_exports_in_int8(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("kdedge.shrink.stage.INT8_DROP", -1)
+    monkeypatch.setattr("kdedge.shrink.stage._int8_loss", lambda *_: 50)
     run = shrink(trained.folder, tmp_path / "run", budget=0, int8=True)
     assert json.loads((run.folder / "shrink.json").read_text())["chosen"].endswith("-qat")
     assert export(run.folder, tmp_path / "bundle", int8=True).precisions["int8"].val["accuracy"] >= 90
+    monkeypatch.setattr(search.Search, "quantisation_aware", lambda _, entry: entry | {"name": "poor", "val_acc": 50})
+    shrink(trained.folder, run.folder, budget=0, int8=True, resume=True)
+    assert json.loads((run.folder / "shrink.json").read_text())["chosen"] == trained.best_role()
 
 
 def test_tune_sweeps_in_order_resumes_and_writes_settings_that_distill_takes(

@@ -7,8 +7,10 @@ from torch.nn.utils import parametrize
 from kdedge.export.qdq import SMALLEST_SCALE, STEPS, activation_range
 from kdedge.model.network import Network
 
+FLOAT_SHARE = 0.25
 
-def _rounded(values: Tensor, scale: Tensor) -> Tensor:
+
+def _rounded(values: Tensor, scale: Tensor | float) -> Tensor:
     clipped = torch.clamp(values, -STEPS * scale, STEPS * scale)
     return clipped + ((clipped / scale).round() * scale - clipped).detach()
 
@@ -24,20 +26,27 @@ class _Weights(nn.Module):
 class _Inputs:
     """One scale for a layer's input, set from the first batch by the rule that export uses."""
 
-    scale: Tensor | None = None
+    scale: float | None = None
 
     def __call__(self, layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         if self.scale is None:
-            reach = activation_range(inputs[0].detach().float().cpu().numpy())
-            self.scale = torch.tensor(max(reach / STEPS, SMALLEST_SCALE), device=inputs[0].device)
+            self.scale = max(activation_range(inputs[0].numpy()) / STEPS, SMALLEST_SCALE)
         return _rounded(inputs[0], self.scale)
 
 
-def simulate_int8(network: Network) -> Network:
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            layer.rounding = layer.register_forward_pre_hook(_Inputs())
-    for layer in [layer for layer in network.modules() if hasattr(layer, "rounding")]:
+@torch.no_grad()
+def simulate_int8(network: Network, pixels: Tensor, float_share: float = FLOAT_SHARE) -> Network:
+    """Round in every layer but those whose rounding moves the logits for `pixels` most, which export leaves in float.
+
+    Trained through those too, a network comes to rely on their distortion, and fails without it.
+    """
+    exact, noise = network.eval()(pixels), {}
+    for layer in [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]:
+        rounding = _Inputs()
+        with layer.register_forward_pre_hook(rounding):
+            noise[layer, rounding] = float((network(pixels) - exact).var(dim=1).mean())
+    for layer, rounding in sorted(noise, key=noise.__getitem__, reverse=True)[round(float_share * len(noise)) :]:
+        layer.rounding = layer.register_forward_pre_hook(rounding)
         parametrize.register_parametrization(layer, "weight", _Weights())
     return network
 

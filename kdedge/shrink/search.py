@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from kdedge.data.cache import load_pixels
 from kdedge.data.decode import read_image
@@ -171,9 +172,9 @@ class Search:
         name, settings = f"{entry['name']}-qat", self.course.settings
         if name not in self.entries:
             epochs, rate = max(1, (settings.epochs or 1) // 4), (settings.lr or 0) / 5
-            network, history = self._tune(
-                name, lambda: simulate_int8(self.network(entry["name"])), epochs, 0, lr=rate, amp="off"
-            )
+            pixels = torch.tensor(calibration_images(self.run, self.network(entry["name"]), 32)).float()
+            rounding = simulate_int8(self.network(entry["name"]), pixels)
+            network, history = self._tune(name, lambda: rounding, epochs, settings.freeze or 0, lr=rate, amp="off")
             self._record(name, back_to_float(network), history=history, parent=entry["name"], move="qat")
         return self.entries[name]
 

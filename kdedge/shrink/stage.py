@@ -64,7 +64,11 @@ def shrink(
         choice = estimate(search.field(), goal)
         winner = search.candidates[choice.pop("winner")]
         if int8 and _int8_loss(search, winner) > INT8_DROP:
-            winner = search.quantisation_aware(winner) | {"latency_ms": winner["latency_ms"]}
+            tuned = search.quantisation_aware(winner)
+            if tuned["val_acc"] >= winner["val_acc"] - INT8_DROP:
+                winner = tuned | {"latency_ms": winner["latency_ms"]}
+            else:
+                log.warning("Quantisation-aware training cost accuracy, so the model is kept as it was.")
         if for_device:
             for entry in search.candidates:
                 write_bundle(
@@ -117,7 +121,7 @@ def _findings(start: Entry, winner: Entry, goal: Goal, choice: dict[str, Any], t
         [] if choice["met"] else [f"No candidate reaches {goal.target_fps:g} FPS within the goal. This is the nearest."]
     )
     if choice["drop"] is None:
-        return [*found, f"The run's own {start['name']} is kept, at {rate}: no candidate suits the goal better."]
+        return [*found, f"The {winner['name']} is kept, at {rate}: no candidate suits the goal better."]
     found.append(
         f"Chose {winner['name']}: {rate}, {start['latency_ms'] / winner['latency_ms']:.1f} times the {start['name']}."
     )

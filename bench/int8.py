@@ -60,7 +60,7 @@ def main() -> None:
     args = parser.parse_args()
     for run in args.runs:
         figures = measure(run, args.data)
-        store("int8", f"{args.data.name} {figures['architecture']}", figures)
+        store("int8", run.name, figures)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,20 @@
 """Store a benchmark's figures in bench/results, with the machine and the versions that gave them."""
 
 import json
-import os
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from kdedge.files import read_json, write_json
 from kdedge.runtime import board
+from kdedge.runtime.onnx_backend import usable_cores
 
 
 def store(benchmark: str, case: str, figures: dict[str, Any]) -> None:
     """Replaces that case, and keeps the benchmark's other cases."""
     path = Path(__file__).parent / "results" / f"{benchmark}.json"
     path.parent.mkdir(exist_ok=True)
-    machine = {"device": board.describe()["device"], "cores": os.cpu_count()}
+    machine = {"device": board.describe()["device"], "cores": usable_cores()}
     machine |= {name: version(name) for name in ("torch", "onnxruntime")}
     rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.4g}"))
     write_json(path, (read_json(path) if path.exists() else {}) | {case: rounded | {"machine": machine}})

@@ -29,7 +29,9 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
         help="auto is TensorRT where the bundle has an engine",
     )
     add_precision(parser)
-    parser.add_argument("--threads", type=int, metavar="N", help="CPU threads for ONNX Runtime")
+    parser.add_argument(
+        "--threads", type=int, metavar="N", help="CPU threads for ONNX Runtime (default: one or up to four, by a trial)"
+    )
 
 
 def add_precision(parser: argparse.ArgumentParser) -> None:

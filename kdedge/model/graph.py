@@ -14,7 +14,7 @@ from kdedge.data.pixels import Preprocess, to_pixels
 from kdedge.errors import KdedgeError
 from kdedge.model.network import Network
 from kdedge.runtime.bundle import INPUT, OUTPUT
-from kdedge.runtime.onnx_backend import OnnxBackend
+from kdedge.runtime.onnx_backend import OnnxBackend, fastest_backend
 from kdedge.runtime.stopwatch import median_ms
 
 OPSET = 13
@@ -57,7 +57,7 @@ def latencies(graphs: Sequence[tuple[bytes, Preprocess]], frame: np.ndarray) -> 
     def call(backend: OnnxBackend, spec: Preprocess) -> Callable[[], object]:
         return lambda: backend.infer(to_pixels(frame, spec))
 
-    return median_ms([call(OnnxBackend(graph), spec) for graph, spec in graphs])
+    return median_ms([call(fastest_backend(graph), spec) for graph, spec in graphs])
 
 
 def _unshare_weights(graph: onnx.GraphProto) -> None:

@@ -12,7 +12,7 @@ from kdedge.errors import KdedgeError
 from kdedge.files import PathLike
 from kdedge.runtime.bundle import ENGINES, GRAPHS, Bundle
 from kdedge.runtime.decision import Decider, Prediction
-from kdedge.runtime.onnx_backend import OnnxBackend
+from kdedge.runtime.onnx_backend import OnnxBackend, fastest_backend
 
 WARM_UP_FRAMES = 3
 
@@ -86,7 +86,8 @@ def _open_backend(bundle: Bundle, backend: str, precision: str, threads: Optiona
         return TensorRTBackend(bundle, precision)
     precision = bundle.cpu_precision if precision == "auto" else precision
     bundle.precision(precision)
-    return OnnxBackend(bundle.read(GRAPHS[precision]), precision, threads)
+    graph = bundle.read(GRAPHS[precision])
+    return fastest_backend(graph, precision) if threads is None else OnnxBackend(graph, precision, threads)
 
 
 def _has_engine(bundle: Bundle) -> bool:

@@ -1,14 +1,18 @@
 """The ONNX Runtime back end, on the CPU."""
 
 import os
+from functools import partial
 from typing import Optional
 
 import numpy as np
 
 from kdedge.errors import KdedgeError
 from kdedge.runtime.bundle import INPUT, OUTPUT
+from kdedge.runtime.stopwatch import median_ms
 
 MAX_THREADS = 4  # by default; left alone, ONNX Runtime spins on every core of the machine, even those it may not use
+SMALL_MS = 4  # on one thread; a slower graph always gains from more
+WORTH_THREADS = 0.9  # of one thread's time
 
 
 def usable_cores() -> int:
@@ -31,7 +35,7 @@ class OnnxBackend:
         self.precision = precision
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = threads or min(MAX_THREADS, usable_cores())
+        options.intra_op_num_threads = self.threads = threads or min(MAX_THREADS, usable_cores())
         # Without VNNI, the fast INT8 kernels saturate and give other answers than the validated ones.
         options.add_session_config_entry("session.x64quantprecision", "1")
         try:
@@ -45,3 +49,16 @@ class OnnxBackend:
 
     def close(self) -> None:
         """ONNX Runtime frees its memory with the object."""
+
+    def blank(self) -> np.ndarray:
+        return np.zeros(self._session.get_inputs()[0].shape[1:], np.uint8)
+
+
+def fastest_backend(graph: bytes, precision: str = "fp32") -> OnnxBackend:
+    """On one thread or several, by a short trial: in a small network, handing work over can cost more than it saves."""
+    single = OnnxBackend(graph, precision, 1)
+    if usable_cores() == 1:
+        return single
+    backends = single, OnnxBackend(graph, precision)
+    one, several = median_ms([partial(each.infer, single.blank()) for each in backends], rounds=2, seconds=0.01)
+    return backends[one > SMALL_MS or several < WORTH_THREADS * one]

@@ -34,6 +34,8 @@ PEERS = ("plain", "tuned", "timm")
 class Resized(torch.nn.Module):
     """A network fed at its own size, in its own precision."""
 
+    pretrained_cfg = {"mean": (0.0,), "std": (1.0,)}  # tells timm's task that the networks normalise for themselves
+
     def __init__(self, network: Any, dtype: torch.dtype, layout: torch.memory_format) -> None:
         super().__init__()
         self.network, self.dtype, self.layout = network, dtype, layout

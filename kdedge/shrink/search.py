@@ -69,7 +69,7 @@ class Search:
         logits = [np.load(logits_file(self.folder, name, "val")) for name in names]
         good, val = [self.run.classes.index(name) for name in self.run.good], self.run.split("val")
         return Field(
-            [forebear and names.index(forebear) for forebear in map(self._forebear, self.candidates)],
+            [names.index(forebear) if forebear else None for forebear in map(self._forebear, self.candidates)],
             np.array([entry["latency_ms"] for entry in self.candidates]),
             np.array([each.argmax(1) != self._labels for each in logits]),
             np.array([scores.not_good(each, good) <= THRESHOLD for each in logits]),

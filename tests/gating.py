@@ -57,6 +57,8 @@ class Device:
             return infer(backend, pixels)
 
         monkeypatch.setattr(OnnxBackend, "infer", costly)
+        # One core, so that no trial of thread counts, which runs on the real clock, adds frames.
+        monkeypatch.setattr("kdedge.runtime.onnx_backend.usable_cores", lambda: 1)
         monkeypatch.setattr(timing, "perf_counter", self._read)
         monkeypatch.setattr(timing, "sleep", self._sleep)
 

@@ -140,3 +140,11 @@ def test_the_documented_acceptance_test_passes_a_good_release_only(bundle, tmp_p
     photos(tmp_path / "parts", defect=[BRIGHT] * 5)
     with pytest.raises(AssertionError, match="FAIL"):
         test()
+
+
+@pytest.mark.parametrize("times, threads", [((0.3, 0.4), 1), ((0.3, 0.29), 1), ((0.8, 0.5), 4), ((20, 21), 4)])
+def test_more_threads_are_taken_only_where_they_pay(tmp_path, monkeypatch, times, threads):
+    monkeypatch.setattr("kdedge.runtime.onnx_backend.usable_cores", lambda: 16)
+    monkeypatch.setattr("kdedge.runtime.onnx_backend.median_ms", lambda *_, **__: times)
+    assert Classifier(tiny_bundle(tmp_path))._backend.threads == threads
+    assert Classifier(tmp_path, threads=2)._backend.threads == 2

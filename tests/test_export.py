@@ -123,3 +123,17 @@ def test_moved_images_are_found_with_data_and_a_foreign_folder_is_left_alone(tra
     assert export(folder, tmp_path / "bundle", data=parts).classes == Run(folder).classes
     with pytest.raises(KdedgeError, match="not a bundle"):
         export(trained.folder, tmp_path)
+
+
+def test_d2_the_white_level_and_region_go_with_the_model_to_the_line(small, tmp_path):
+    def frame(seed, defect):
+        return np.pad(photo(seed, defect).astype(np.uint16) * 16, ((8, 0), (20, 4)), constant_values=4000)
+
+    for number in range(80):
+        save(tmp_path / "data" / ("good", "defect")[number % 2] / f"{number}.tif", frame(number, number % 2))
+    run = distill(tmp_path / "data", tmp_path / "run", roi="20,8,48,48", baseline=False, **small)
+    classifier = Classifier(export(run.folder, tmp_path / "bundle").folder)
+    assert classifier.bundle.preprocess[3:] == (4095, (20, 8, 48, 48))
+    assert [classifier.predict(frame(100, defect)).accepted for defect in (False, True)] == [True, False]
+    assert classifier.predict(frame(100, False) // 20).reason.startswith("too dark")
+    assert classifier.predict((frame(100, False) // 16).astype(np.uint8)).reason.startswith("bit depth")

@@ -41,7 +41,9 @@ def write_text(path: PathLike, text: str) -> None:
 
 def write_json(path: PathLike, value: Any) -> None:
     """ASCII with escapes, so that a script reads it rightly under any locale."""
-    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+    with replacing(path) as scratch, scratch.open("w", newline="") as file:
+        json.dump(value, file, indent=1, allow_nan=False)
+        file.write("\n")
 
 
 def write_array(path: PathLike, array: Any) -> None:

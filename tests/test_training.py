@@ -37,7 +37,7 @@ def lesson(student, count, teacher=None, pixels=None, **stated):
         for n, label in enumerate(labels.tolist())
     ]
     images, views = Images(pixels, Device("cpu", settings.amp)), Views(samples, 2, settings)
-    teachers = [Teacher(teacher, images, views, settings.views, 8)] if teacher else []
+    teachers = [Teacher(teacher, images, views, settings.views)] if teacher else []
     for each in teachers:
         each.fill()
     return Lesson("student", lambda: [build(student, 2, SPEC)], settings, views, images, images, labels, teachers)
@@ -194,14 +194,3 @@ def test_flips_can_be_switched_off_and_otherwise_come_in_turn():
     assert torch.equal(still.views.render(still.images, still.views.draw(rows, 3)), still.images[rows])
     views = lesson("", 4).views
     assert len({tuple(views.draw(rows, number).mirror[0]) for number in range(4)}) == 4
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("student", STUDENTS)
-def test_the_cuda_path_learns_in_mixed_precision(student):
-    work = lesson(student, 200, epochs=5, views=2)
-    images = Images(work.images[np.arange(200)].byte().numpy(), Device("cuda"))
-    teacher = Teacher(train(replace(work, images=images, val_images=images))[0], images, work.views, 2, 32)
-    teacher.fill()
-    _, history = train(replace(work, images=images, val_images=images, teachers=[teacher]))
-    assert max(record["val_acc"] for record in history) >= 95

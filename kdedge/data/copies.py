@@ -18,6 +18,8 @@ BITS = SIDE * SIDE
 NEAR = BITS // 10  # differing bits, at most; unrelated photos differ in about half
 EQUAL = 0.03  # the thumbnails' RMS difference, at most, over their contrast; JPEG at quality 70 leaves about 0.01
 CROWD = 12  # more mutual near copies than this are taken for look-alike parts
+SIGNATURE_BYTES = BITS // 8 + 2 * BITS
+Signature = bytes | np.ndarray
 _ORDERINGS, _NEIGHBOURS = 32, 3
 
 
@@ -32,9 +34,9 @@ def signature(frame: np.ndarray) -> bytes:
     return np.packbits(cv2.Laplacian(thumbnail, cv2.CV_32F) > 1e-3).tobytes() + shape.astype(np.float16).tobytes()
 
 
-def near_copies(signatures: Sequence[bytes]) -> np.ndarray:
+def near_copies(signatures: Sequence[Signature]) -> np.ndarray:
     """A set number for each of these distinct pictures; near copies share one. Time grows as n log n."""
-    words = np.frombuffer(b"".join(each[: BITS // 8] for each in signatures), np.uint64).reshape(len(signatures), -1)
+    words = np.fromiter((np.frombuffer(each, np.uint64, BITS // 64) for each in signatures), (np.uint64, BITS // 64))
     pairs, distances = _close_pairs(words)
     equal = np.array([_equal(signatures[first], signatures[second]) for first, second in pairs.tolist()], bool)
     pairs, distances = pairs[equal], distances[equal]
@@ -47,7 +49,7 @@ def near_copies(signatures: Sequence[bytes]) -> np.ndarray:
         limit[crowded] = (limit[crowded] + 1) // 2 - 1  # ask for more likeness there, down to none being enough
 
 
-def _equal(first: bytes, second: bytes) -> bool:
+def _equal(first: Signature, second: Signature) -> bool:
     one, other = (np.frombuffer(each, np.float16, offset=BITS // 8).astype(np.float32) for each in (first, second))
     return cv2.norm(one, other) < EQUAL * SIDE
 

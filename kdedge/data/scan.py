@@ -1,14 +1,17 @@
 """Decode every image and keep the few facts that checks and splits need."""
 
 import os
+import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
 
-from kdedge.data.copies import signature
+from kdedge.data.copies import SIGNATURE_BYTES, Signature, signature
 from kdedge.data.decode import UnreadableImage, colour_spread, decode, pixel_hash, read_file
 from kdedge.data.items import Item
 from kdedge.files import sha256
@@ -27,18 +30,21 @@ class Facts(NamedTuple):
     bits: int
     colour: bool
     peak: int  # the largest value
-    signature: bytes
+    signature: Signature = b""
 
 
 def in_threads(work: Callable[[T], R], inputs: Sequence[T], title: str) -> Iterator[R]:
     """`map` with a progress bar, for work that is mostly OpenCV and hashing, which release the GIL."""
     workers = min(16, os.cpu_count() or 1)
     size = max(1, min(32, len(inputs) // (8 * workers)))
-    chunks = (inputs[start : start + size] for start in range(0, len(inputs), size))
     pool = ThreadPoolExecutor(workers)
+    chunks = (pool.submit(list, map(work, inputs[start : start + size])) for start in range(0, len(inputs), size))
     try:
         with progress(title, len(inputs)) as bar:
-            for results in pool.map(lambda chunk: [work(each) for each in chunk], chunks):
+            ahead = deque(islice(chunks, 2 * workers))  # no more, or results pile up behind a slow disk
+            while ahead:
+                results: list[R] = ahead.popleft().result()
+                ahead.extend(islice(chunks, 1))
                 bar.update(len(results))
                 yield from results
     finally:
@@ -46,17 +52,24 @@ def in_threads(work: Callable[[T], R], inputs: Sequence[T], title: str) -> Itera
 
 
 def scan(items: Sequence[Item]) -> list[Facts | str]:
-    """For each image its facts, or why it cannot be read."""
-    return list(in_threads(_examine, items, "checking images"))
+    """For each image its facts, or why it cannot be read. Signatures are most of the bytes, so they stay on disk."""
+    found = []
+    with tempfile.TemporaryFile() as file:
+        for result, mark in in_threads(_examine, items, "checking images"):
+            found.append(result)
+            file.write(mark)
+        file.flush()
+        marks = np.asarray(np.memmap(file, mode="r")).reshape(len(items), -1)
+    return [each if isinstance(each, str) else each._replace(signature=mark) for each, mark in zip(found, marks)]
 
 
-def _examine(item: Item) -> Facts | str:
+def _examine(item: Item) -> tuple[Facts | str, bytes]:
     try:
         content = read_file(item.path)
         frame = decode(content, item.path)
     except UnreadableImage as error:
-        return error.cause
+        return error.cause, bytes(SIGNATURE_BYTES)
     height, width = frame.shape[:2]
     colour = colour_spread(frame) > GREY_TOLERANCE
     peak = int(cv2.norm(frame, cv2.NORM_INF)) if frame.dtype == np.uint16 else 255
-    return Facts(sha256(content), pixel_hash(frame), width, height, 8 * frame.itemsize, colour, peak, signature(frame))
+    return Facts(sha256(content), pixel_hash(frame), width, height, 8 * frame.itemsize, colour, peak), signature(frame)

@@ -46,9 +46,7 @@ class Course:
         stored, found = min(settings.views or 0, settings.epochs or 0), []
         for role in self.run.teacher_roles:
             network = self.run.network(role)
-            found.append(
-                Teacher(network, self.images("train", network.preprocess), self.views, stored, settings.batch_size)
-            )
+            found.append(Teacher(network, self.images("train", network.preprocess), self.views, stored))
             found[-1].fill()
         return found
 

@@ -32,7 +32,7 @@ class Device:
         self.torch = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if self.cuda else torch.device("cpu")
         if self.cuda:
             torch.cuda.set_device(self.torch)
-            torch.backends.cudnn.benchmark = True
+            torch.backends.cudnn.allow_tf32 = False  # scores in float32 must be those of the exported graph
         _keep_freed_memory()
 
     @property
@@ -48,12 +48,14 @@ class Device:
         """Chosen from the hardware's features and not by a timing, so that a run can be repeated exactly.
 
         On a CPU, bfloat16 doubles a ResNet's speed where it is native and is ten times slower where it is not.
-        Depthwise convolutions train slower in it on either.
+        Depthwise convolutions train slower in it on either. It is also too coarse for them: it moves MobileNetV3's
+        features by 9% where float16 moves them by under 1%, so on a GPU they take float16.
         """
         if self._amp == "off":
             return torch.float32
         if self.cuda:
-            return torch.bfloat16 if torch.cuda.get_device_capability(self.torch)[0] >= 8 else torch.float16
+            native = torch.cuda.get_device_capability(self.torch)[0] >= 8
+            return torch.bfloat16 if native and not has_depthwise(network) else torch.float16
         faster = torch.cpu._is_avx512_bf16_supported() and not has_depthwise(network)
         return torch.bfloat16 if faster or self._amp == "on" else torch.float32
 

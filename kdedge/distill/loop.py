@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from torch import Tensor, nn
 
 from kdedge.distill.checkpoint import State
 from kdedge.distill.learners import Learners
+from kdedge.distill.losses import Outputs
+from kdedge.distill.replay import Replayed
 from kdedge.distill.settings import Settings
 from kdedge.distill.store import Teacher
 from kdedge.distill.views import Images, Views
@@ -81,6 +84,9 @@ def _train(lesson: Lesson) -> tuple[Network, History]:
         state.load(lesson.checkpoint)
         log.info("%s: resuming after epoch %d", lesson.name, len(state.history))
     model = nn.parallel.DistributedDataParallel(learners, broadcast_buffers=False) if device.ranks > 1 else learners
+    learn: Callable[..., dict[str, Tensor]] = partial(_learn, model, scaler)
+    if device.cuda and device.ranks == 1:
+        learn = Replayed(learn)
     precision = str(learners.dtypes[0]).removeprefix("torch.")
     size = f"{network.preprocess.width}x{network.preprocess.height}"
     log.info("%s: %s at %s, %d epochs in %s", lesson.name, network.architecture, size, epochs, precision)
@@ -89,7 +95,7 @@ def _train(lesson: Lesson) -> tuple[Network, History]:
     with progress(lesson.name, epochs * lesson.rows, len(state.history) * lesson.rows) as bar:
         for epoch in range(len(state.history), epochs):
             started = time.monotonic()
-            record = _epoch(lesson, model, state, epoch, bar.update)
+            record = _epoch(lesson, model, learn, state, epoch, bar.update)
             steps = (epoch + 1) * lesson.rows / (settings.batch_size * settings.accumulate)
             if steps < SETTLED_STEPS or epoch == epochs - 1:
                 learners.settle(_settling(lesson, epoch))
@@ -108,7 +114,7 @@ def _train(lesson: Lesson) -> tuple[Network, History]:
             }
             # Before the learning rate has fallen, a good score is mostly luck, so only late epochs compete.
             if all(record["val_error"] <= earlier["val_error"] for earlier in state.history[2 * epochs // 3 :]):
-                state.best = {name: values.detach().cpu().clone() for name, values in network.state_dict().items()}
+                state.best = {name: values.clone() for name, values in network.state_dict().items()}
             state.history.append(record)
             bar.set_postfix_str(f"epoch {epoch + 1}/{epochs}, val {record['val_acc']:.1f}%", refresh=False)
             if device.leads:
@@ -120,7 +126,27 @@ def _train(lesson: Lesson) -> tuple[Network, History]:
     return network.eval(), state.history
 
 
-def _epoch(lesson: Lesson, model: nn.Module, state: State, epoch: int, advance: Callable[[int], Any]) -> dict[str, Any]:
+def _learn(
+    model: nn.Module, scaler: torch.amp.GradScaler, tensors: Sequence[Tensor], settings: Settings, share: float
+) -> dict[str, Tensor]:
+    """One pass, forward and back. `tensors` has the pixels, the targets, and then each teacher's outputs."""
+    pixels, targets, *rest = tensors
+    each = len(Outputs._fields)
+    loss, figures = model(
+        pixels, targets, [Outputs(*rest[at : at + each]) for at in range(0, len(rest), each)], settings
+    )
+    scaler.scale(loss * share).backward()
+    return figures
+
+
+def _epoch(
+    lesson: Lesson,
+    model: nn.Module,
+    learn: Callable[..., dict[str, Tensor]],
+    state: State,
+    epoch: int,
+    advance: Callable[[int], Any],
+) -> dict[str, Any]:
     """Nothing in here waits for the GPU until the epoch is over."""
     views, device, optimizer = lesson.views, lesson.images.device, state.optimizer
     settings = replace(lesson.settings, irg=lesson.settings.irg * _ramp(lesson.settings, state.history))
@@ -137,18 +163,16 @@ def _epoch(lesson: Lesson, model: nn.Module, state: State, epoch: int, advance: 
         for batch in passes:
             rows = batch[device.rank :: device.ranks]
             drawn = views.draw(rows, number)
-            taught = [teacher.outputs(rows, number) for teacher in lesson.teachers]
+            tensors = [views.render(lesson.images, drawn), device.put(views.targets(drawn))]
+            tensors += [values for teacher in lesson.teachers for values in teacher.outputs(rows, number)]
             with model.no_sync() if device.ranks > 1 and batch is not passes[-1] else nullcontext():
-                loss, figures = model(
-                    views.render(lesson.images, drawn), device.put(views.targets(drawn)), taught, settings
-                )
-                state.scaler.scale(loss * (len(rows) * device.ranks / sum(map(len, passes)))).backward()
+                figures = learn(tensors, settings, len(rows) * device.ranks / sum(map(len, passes)))
             for name, value in figures.items():
                 sums[name] += value * (len(rows) * device.ranks / lesson.rows)
             advance(len(batch))
         state.scaler.step(optimizer)
         state.scaler.update()
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none=not device.cuda)  # a replayed pass adds to the gradients where they are
     device.average(list(sums.values()))
     record = {"epoch": epoch + 1, **{name: float(value) for name, value in sums.items()}}
     return record | {"lr": optimizer.param_groups[0]["lr"]} | ({"irg": settings.irg} if "loss_irg" in sums else {})
@@ -188,8 +212,10 @@ def _ramp(settings: Settings, history: History) -> float:
 def evaluate(network: Network, images: Images, dtype: torch.dtype = torch.float32) -> np.ndarray:
     """Logits for every image, once each and in order, with the work shared among the ranks."""
     device = images.device
-    device.place(network).eval()
-    share, size = np.array_split(np.arange(len(images)), device.ranks)[device.rank], 32 if device.cuda else 8
+    if not network.offset.is_cuda:  # placing it again would move weights from under a replayed pass
+        device.place(network)
+    network.eval()
+    share, size = np.array_split(np.arange(len(images)), device.ranks)[device.rank], images.batch
     with device.autocast(dtype):
         logits = [network.features(images[share[at : at + size]])[1].float() for at in range(0, len(share), size)]
     found = device.gather(torch.cat(logits).cpu().numpy() if logits else None)

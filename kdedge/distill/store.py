@@ -20,12 +20,12 @@ FILE_ROWS = 32_768  # a killed run loses at most this much of the teacher's work
 
 
 class Teacher:
-    def __init__(self, network: Network, images: Images, views: Views, stored: int, batch: int) -> None:
+    def __init__(self, network: Network, images: Images, views: Views, stored: int) -> None:
         """`stored` is the number of views of each row to keep; with 0 the teacher runs live on fresh ones."""
         self._images, self._views, self._stored = images, views, stored
         self._device = device = self._images.device
         self._dtype = device.dtype(network)
-        self._batch = batch if device.cuda else 8  # small enough for a CPU's cache
+        self._batch = images.batch
         self._key = fingerprint(tensor_hash(network.state_dict()), network.preprocess, views.key, str(self._dtype))
         probe = self._images[np.arange(1)]
         self._network = _folded(device.place(copy.deepcopy(network)).eval().requires_grad_(False), probe)

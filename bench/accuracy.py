@@ -10,12 +10,43 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from record import store
 
-from kdedge.model.run import ROLES, Run
+from kdedge.model.run import ROLES, SUMMARY, Run
 from kdedge.stats import paired_interval
+
+
+def distilled(data: Path, folder: Path, *options: Any) -> Run:
+    """Runs or resumes `kdedge distill`, and adds the time to the run's minutes.txt."""
+    if not (folder / SUMMARY).exists():
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "kdedge", "distill", data, "-o", folder, "--resume", *options]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        with (folder / "minutes.txt").open("a") as file:
+            print((time.perf_counter() - started) / 60, file=file)
+    return Run(folder)
+
+
+def right(runs: list[Run], role: str) -> np.ndarray:
+    """For each test image, the share of the runs in which that network gets it right."""
+    labels = [sample.label for sample in runs[0].split("test")]
+    return np.mean([run.logits(role, "test").argmax(1) == labels for run in runs], axis=0)
+
+
+def scored(runs: list[Run], role: str) -> dict[str, Any]:
+    entries = [run.summary()[role] for run in runs]
+    figures = {name: entries[0][name] for name in ("architecture", "input")}
+    figures |= {name: [entry[name] for entry in entries] for name in ("val_acc", "test_acc", "test_auc")}
+    return figures | {"mean_test_acc": 100 * right(runs, role).mean()}
+
+
+def gain(runs: list[Run], over: np.ndarray) -> dict[str, float]:
+    """The students' lead, with an interval that resamples the test parts."""
+    parts = [sample.group or sample.pixel_hash for sample in runs[0].split("test")]
+    return dict(zip(("points", "low", "high"), paired_interval(right(runs, "student") - over, parts)))
 
 
 def main() -> None:
@@ -27,29 +58,19 @@ def main() -> None:
     args, options = parser.parse_known_args()
     runs = []
     for seed in range(args.seeds):
-        folder, started = args.work / f"seed{seed}", time.perf_counter()
         teacher = ["--teacher", args.work / "seed0"] if seed and "--teacher" not in options else []
-        command = [sys.executable, "-m", "kdedge", "distill", args.data, "-o", folder, "--resume", f"--seed={seed}"]
-        subprocess.run([*command, *teacher, *options], check=True)
-        with (folder / "minutes.txt").open("a") as file:
-            print((time.perf_counter() - started) / 60, file=file)
-        runs.append(Run(folder))
-    test, summaries = runs[0].split("test"), [run.summary() for run in runs]
-    labels = np.array([sample.label for sample in test])
-    roles = [role for role in ROLES if summaries[0][role]]
-    right = {role: np.mean([run.logits(role, "test").argmax(1) == labels for run in runs], axis=0) for role in roles}
-    figures = {
-        role: {name: summaries[0][role][name] for name in ("architecture", "input")}
-        | {name: [summary[role][name] for summary in summaries] for name in ("val_acc", "test_acc", "test_auc")}
-        | {"mean_test_acc": 100 * right[role].mean()}
-        | {"test_recall": {name: 100 * right[role][labels == at].mean() for at, name in enumerate(runs[0].classes)}}
-        for role in roles
-    }
-    if "baseline" in roles:
-        gain = paired_interval(right["student"] - right["baseline"], [each.group or each.pixel_hash for each in test])
-        figures["gain"] = dict(zip(("points", "low", "high"), gain))
+        runs.append(distilled(args.data, args.work / f"seed{seed}", f"--seed={seed}", *teacher, *options))
+    figures = {role: scored(runs, role) for role in ROLES if runs[0].summary()[role]}
+    if "baseline" in figures:
+        figures["gain"] = gain(runs, right(runs, "baseline"))
+    paths = ("weights", "teacher")
+    figures["settings"] = {name: value for name, value in runs[0].settings.items() if name not in paths}
     minutes = [sum(map(float, (run.folder / "minutes.txt").read_text().split())) for run in runs]
-    store("accuracy", args.case or args.data.name, figures | {"test_images": len(test), "minutes": minutes})
+    store(
+        "accuracy",
+        args.case or args.data.name,
+        figures | {"test_images": len(runs[0].split("test")), "minutes": minutes},
+    )
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 """Distillation from a given teacher: kdedge beside three peer loops, with the same networks, sizes and epochs.
 
-python bench/training.py RUN [--epochs N] [--size N] [--peer-epochs N]
+python bench/training.py RUN [--epochs N] [--size N] [--peer-epochs N] [--plain-epochs N] [--case NAME]
 
-kdedge is timed whole, as a command: start-up, checks, decoding, filling the store, training, scoring and the page.
-A peer's epochs all cost the same, so with --peer-epochs only that many are run and the time is scaled up.
+Each is timed whole, as a process. For kdedge that is start-up, checks, decoding, filling the store, training, scoring
+and the page. A peer may run fewer epochs; each of the rest is then counted at the time of its fastest.
 The tuned peers also get kdedge's own savings that need no store: one channel, and the frozen early stages.
 """
 
 import argparse
-import multiprocessing
+import json
 import os
 import subprocess
 import sys
@@ -48,25 +48,30 @@ class Resized(torch.nn.Module):
             return self.network((255 * images).contiguous(memory_format=self.layout)).float()
 
 
-def peer(kind: str, source: Path, target: Path, epochs: int) -> float:
-    """Seconds for `epochs` of an ImageFolder loop with a live teacher."""
+def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
+    """An ImageFolder loop with a live teacher. Returns each epoch's seconds and the last validation accuracy."""
     run, tuned = Run(target), kind != "plain"
     device = Device() if tuned else None  # which also sets the allocator as kdedge does
     where = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     layout = torch.channels_last if tuned else torch.contiguous_format
-    networks = Run(source).network("teacher"), build(run.settings["student"], len(run.classes), run.student_input, True)
+    torch.backends.cudnn.benchmark = tuned
+    new = run.settings["student"], len(run.classes), run.student_input, True, run.settings["weights"]
+    networks = Run(source).network("teacher"), build(*new, light=run.record["light"])
     for stage in networks[1].stages()[: run.settings["freeze"] * tuned]:
         for parameter in stage:
             parameter.requires_grad_(False)
+    # On a GPU, bfloat16 spares the peers a gradient scaler.
+    dtypes = [
+        torch.float32 if not device else torch.bfloat16 if device.cuda else device.dtype(each) for each in networks
+    ]
     teacher, student = (
-        Resized(each.to(where, memory_format=layout), device.dtype(each) if device else torch.float32, layout)
-        for each in networks
+        Resized(each.to(where, memory_format=layout), dtype, layout) for each, dtype in zip(networks, dtypes)
     )
     spec = max((each.preprocess for each in networks), key=lambda each: each.width)
     base = [*[transforms.Grayscale()] * (spec.channels == 1), transforms.Resize((spec.height, spec.width))]
     varied = [transforms.RandomHorizontalFlip(), transforms.RandomVerticalFlip(), transforms.ColorJitter(0.2, 0.2)]
     workers = min(8, (os.cpu_count() or 1) - 1) if tuned and where.type == "cuda" else 0  # on a CPU they only compete
-    options = {"batch_size": 32, "num_workers": workers, "persistent_workers": workers > 0}
+    options = {"batch_size": 32, "num_workers": workers, "persistent_workers": workers > 0, "pin_memory": workers > 0}
     train, val = (
         DataLoader(
             datasets.ImageFolder(run.root / split, transforms.Compose([*steps, transforms.ToTensor()])),
@@ -75,7 +80,9 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> float:
         )
         for split, steps in (("train", base + varied), ("val", base))
     )
-    optimizer = torch.optim.AdamW([each for each in student.parameters() if each.requires_grad], 1e-3, fused=tuned)
+    optimizer = torch.optim.AdamW(
+        [each for each in student.parameters() if each.requires_grad], run.settings["lr"], fused=tuned
+    )
     task = LogitDistillationTask(
         student,
         DistillationTeacher(teacher),
@@ -84,11 +91,12 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> float:
         task_loss_weight=0.3,
         verbose=False,
     )
-    started = time.perf_counter()
+    seconds = []
     for _ in range(epochs):
+        started = time.perf_counter()
         student.train()
         for images, labels in train:
-            images, labels = images.to(where), labels.to(where)
+            images, labels = images.to(where, non_blocking=True), labels.to(where, non_blocking=True)
             if kind == "timm":
                 loss = task(images, labels)["loss"]
             else:
@@ -100,10 +108,17 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> float:
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
+        student.eval()
         with torch.no_grad():
-            for images, _ in val:
-                student.eval()(images.to(where)).argmax(1).cpu()
-    return time.perf_counter() - started
+            right = torch.cat([student(images.to(where)).argmax(1).cpu() == labels for images, labels in val])
+        seconds.append(time.perf_counter() - started)
+    return {"epoch_seconds": seconds, "val_acc": 100 * right.float().mean().item()}
+
+
+def timed(*command: Any, **options: Any) -> tuple[float, bytes]:
+    started = time.perf_counter()
+    output = subprocess.check_output([sys.executable, *map(str, command)], **options)
+    return time.perf_counter() - started, output
 
 
 def main() -> None:
@@ -112,28 +127,39 @@ def main() -> None:
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--size")
     parser.add_argument("--peer-epochs", type=int)
-    parser.add_argument("--skip-full-store", action="store_true", help="time kdedge from an empty store only")
+    parser.add_argument("--plain-epochs", type=int, help="default: the other peers'")
+    parser.add_argument("--case", help="the name to store the figures under (default: the data's)")
+    parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    stated = [f"--{name}={value}" for name in ("epochs", "size") if (value := getattr(args, name))]
-    seconds, accuracy = {}, []
+    if args.peer:
+        return print(json.dumps(peer(args.peer[0], args.run.folder, Path(args.peer[1]), args.epochs)))
+    given = {"epochs": args.epochs, "size": args.size, "weights": args.run.settings["weights"]}
+    stated = [f"--{name}={value}" for name, value in given.items() if value]
+    seconds, accuracy, peers = {}, [], {}
     with tempfile.TemporaryDirectory() as scratch:
-        for seed, case in enumerate(["empty store", "full store"][: 2 - args.skip_full_store], 1):
-            folder, started = Path(scratch, case), time.perf_counter()
-            command = [sys.executable, "-m", "kdedge", "distill", args.run.source, "-o", folder, f"--seed={seed}"]
+        for seed, case in enumerate(["empty store", "full store"], 1):
+            folder = Path(scratch, case)
+            command = ["-m", "kdedge", "distill", args.run.source, "-o", folder, f"--seed={seed}"]
             command += ["--teacher", args.run.folder, "--no-baseline", *stated]
-            subprocess.run(command, env=os.environ | {"KDEDGE_CACHE": scratch}, check=True)
-            seconds[f"kdedge, {case}"] = time.perf_counter() - started
-            accuracy.append(Run(folder).summary()["student"]["test_acc"])
+            seconds[f"kdedge, {case}"], _ = timed(*command, env=os.environ | {"KDEDGE_CACHE": scratch})
+            accuracy.append({name: Run(folder).summary()["student"][name] for name in ("val_acc", "test_acc")})
         run = Run(folder)
         epochs = run.settings["epochs"]
-        timed = args.peer_epochs or epochs
         for kind in PEERS:
-            with multiprocessing.get_context("spawn").Pool(1) as pool:  # a fresh allocator for each
-                seconds[kind] = pool.apply(peer, (kind, args.run.folder, folder, timed)) * epochs / timed
+            count = (args.plain_epochs if kind == "plain" else None) or args.peer_epochs or epochs
+            wall, output = timed(__file__, args.run.folder, "--epochs", count, "--peer", kind, folder)
+            peers[kind] = json.loads(output)
+            seconds[kind] = wall + (epochs - count) * min(peers[kind]["epoch_seconds"])
         figures = {name: run.summary()[name]["input"] for name in ("teacher", "student")}
-    figures |= {"epochs": epochs, "peer_epochs_timed": timed, "views": run.settings["views"], "seconds": seconds}
+    figures |= {
+        "epochs": epochs,
+        "views": run.settings["views"],
+        "seconds": seconds,
+        "kdedge": accuracy,
+        "peers": peers,
+    }
     figures |= {"times_as_fast": {kind: seconds[kind] / seconds["kdedge, empty store"] for kind in PEERS}}
-    store("training", " ".join([run.source.name, *(stated or ["defaults"])]), figures | {"kdedge_test_acc": accuracy})
+    store("training", args.case or run.source.name, figures)
 
 
 if __name__ == "__main__":

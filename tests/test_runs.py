@@ -151,7 +151,7 @@ def test_a_pickled_object_in_a_teacher_file_is_never_run(parts, small, tmp_path)
     "name, spoil, cause",
     [
         ("run.json", lambda content: content[:50], "damaged"),
-        ("run.json", lambda content: content.replace(b'"format": 1', b'"format": 99'), "newer format 99"),
+        ("run.json", lambda content: content.replace(b'"format": 2', b'"format": 99'), "newer format 99"),
         ("run.json", lambda content: content.replace(b'"classes"', b'"clases"'), "damaged"),
         ("split.json", lambda content: b"[1]", "damaged"),
         ("student.safetensors", lambda content: content[:-9], "damaged"),

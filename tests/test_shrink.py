@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -16,11 +17,12 @@ from kdedge.export import compat, export
 from kdedge.export.qdq import Quantiser
 from kdedge.model.graph import graph_logits, to_onnx
 from kdedge.model.network import build
+from kdedge.model.plain import gated_blocks
 from kdedge.model.run import Run
 from kdedge.model.storage import load_network, save_network
 from kdedge.shrink import search, shrink
 from kdedge.shrink.choice import Field, Goal, choose, estimate
-from kdedge.shrink.moves import CHANNEL_STEP, narrower, shallower, smaller
+from kdedge.shrink.moves import CHANNEL_STEP, narrower, plainer, shallower, smaller
 from kdedge.shrink.qat import back_to_float, simulate_int8
 from tests.photos import flags, photo
 
@@ -43,6 +45,23 @@ def test_every_move_gives_a_network_that_saves_loads_and_exports(student, traine
     assert graph_logits(graph, PIXELS) == pytest.approx(
         network(torch.tensor(PIXELS).float()).detach().numpy(), abs=1e-3
     )
+
+
+@pytest.mark.parametrize("student", ["mobilenet_v3_small", "efficientnet_b0"])
+def test_a_plainer_network_keeps_its_gates_openings_and_ends_with_convolutions_and_relu(student, trained, tmp_path):
+    network, pixels = build(student, 2, Preprocess(64, 64, 1)), torch.tensor(PIXELS).float()
+    for block, _ in gated_blocks(network):  # a gate that ignores its input loses nothing
+        torch.nn.init.zeros_(block.se.conv_expand.weight)
+        torch.nn.init.normal_(block.se.conv_expand.bias)
+    ungated = plainer(network, trained)
+    assert not gated_blocks(ungated)
+    assert torch.allclose(*(each.train().features(pixels)[0][-1] for each in (network, ungated)), atol=0.01)
+    plain = narrower(shallower(plainer(ungated, trained), trained), trained)
+    save_network(tmp_path / "network", plain)
+    loaded = load_network(tmp_path / "network")
+    assert torch.equal(loaded(pixels), plain.eval()(pixels)) and plainer(loaded, trained) is None
+    kinds = {node.op_type for node in onnx.load_from_string(to_onnx(loaded, "ab")).graph.node}
+    assert "Relu" in kinds and not kinds & {"HardSigmoid", "Sigmoid"}
 
 
 def test_the_input_never_shrinks_past_the_smallest_defect(trained):

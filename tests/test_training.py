@@ -190,7 +190,7 @@ def test_a_view_depends_on_its_image_and_number_alone(order, number):
 
 def test_flips_can_be_switched_off_and_otherwise_come_in_turn():
     rows = np.arange(4)
-    still = lesson("", 4, flips="none", light=0, jitter=0, mixup=0)
+    still = lesson("", 4, flips="none", light=0, shading=0, jitter=0, mixup=0)
     assert torch.equal(still.views.render(still.images, still.views.draw(rows, 3)), still.images[rows])
     views = lesson("", 4).views
     assert len({tuple(views.draw(rows, number).mirror[0]) for number in range(4)}) == 4

@@ -59,7 +59,9 @@ class Course:
     def teacher_lesson(self, role: str, architecture: str, **more: Any) -> Lesson:
         spec, settings = self.run.teacher_input, self.settings.for_teacher()
         settings = replace(settings, seed=settings.seed + self.run.teacher_roles.index(role))
-        return self.lesson(role, lambda: [self._new(architecture, spec, True)], spec, settings, **more)
+        return self.lesson(
+            role, lambda: [self._new(architecture, spec, True, settings.teacher_pool)], spec, settings, **more
+        )
 
     def baseline_lesson(self, settings: Settings, **more: Any) -> Lesson:
         """The student alone, for as many steps: unlabelled frames make the student's epochs longer."""
@@ -79,7 +81,13 @@ class Course:
         teachers = self.teachers(settings) if settings.alpha or settings.irg else []
         return self.lesson("student", networks, spec, settings, teachers=teachers, **more)
 
-    def _new(self, architecture: str, spec: Preprocess, pretrained: bool) -> Network:
+    def _new(self, architecture: str, spec: Preprocess, pretrained: bool, pool: str | None = None) -> Network:
         return build(
-            architecture, len(self.run.classes), spec, pretrained, self.settings.weights, light=self.run.record["light"]
+            architecture,
+            len(self.run.classes),
+            spec,
+            pretrained,
+            self.settings.weights,
+            light=self.run.record["light"],
+            pool=pool,
         )

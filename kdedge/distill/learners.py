@@ -1,5 +1,6 @@
 """The networks in training and their projectors, as one module whose output is the loss."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -10,6 +11,8 @@ from kdedge.distill.losses import Outputs, summarise, terms
 from kdedge.distill.settings import Settings
 from kdedge.distill.store import Teacher
 from kdedge.model.network import Network, has_depthwise
+
+HEAD_RATE = 1e-3  # at least
 
 
 class Learners(nn.Module):
@@ -88,11 +91,17 @@ class Learners(nn.Module):
         self._device.average([values for norm in norms for values in (norm.running_mean, norm.running_var)])
 
     def optimizer(self, settings: Settings) -> torch.optim.Optimizer:
+        # A new classifier starts from nothing, where the layers below it are only to be adjusted.
+        heads = {each for network in self.networks for each in network.body.get_classifier().parameters()}
+        rates = dict.fromkeys(self.projectors.parameters(), settings.projector_lr)
+        rates |= dict.fromkeys(heads, max(settings.lr or 0, HEAD_RATE))
+        members = defaultdict(list)
+        for each in (each for each in self.parameters() if each.requires_grad):
+            decay = settings.weight_decay if each.ndim > 1 else 0.0  # biases and BatchNorm's scales do not decay
+            members[rates.get(each, settings.lr), decay].append(each)
         groups = [
-            {"params": chosen, "lr": rate, "peak": rate, "weight_decay": settings.weight_decay if decays else 0.0}
-            for module, rate in ((self.networks, settings.lr), (self.projectors, settings.projector_lr))
-            for decays in (True, False)  # biases and BatchNorm's scales do not decay
-            if (chosen := [each for each in module.parameters() if each.requires_grad and (each.ndim > 1) == decays])
+            {"params": chosen, "lr": rate, "peak": rate, "weight_decay": decay}
+            for (rate, decay), chosen in members.items()
         ]
         if settings.optimizer == "sgd":
             return torch.optim.SGD(groups, momentum=0.9, fused=True)

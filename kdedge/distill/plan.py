@@ -27,12 +27,12 @@ from kdedge.distill import folder as folders
 from kdedge.distill.device import Device
 from kdedge.distill.loop import evaluate
 from kdedge.distill.settings import PRESETS, Settings
-from kdedge.distill.supplied import Supplied, find_supplied, load_supplied, vet
+from kdedge.distill.supplied import Supplied, find_supplied, known_answers, load_supplied, vet
 from kdedge.distill.views import Images, repeats
 from kdedge.errors import KdedgeError, some
-from kdedge.files import PathLike, sha256, write_json, write_text
+from kdedge.files import PathLike, sha256, write_array, write_json, write_text
 from kdedge.model.network import Network, build
-from kdedge.model.run import CLASSES, FORMAT, RECORD, SPLIT, Run, teacher_roles, weights_file
+from kdedge.model.run import CLASSES, FORMAT, RECORD, SPLIT, Run, logits_file, teacher_roles, weights_file
 from kdedge.model.storage import save_network
 from kdedge.runtime.bundle import Seen
 
@@ -86,7 +86,7 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
     for name in (name for name, each in zip(names, supplied.values()) if each is None):
         build(name, len(found.classes), teacher_spec, True, settings.weights)
     ready = {role: _vetted(each, found, spec, settings) for role, each in supplied.items() if each}
-    specs = {spec, *(ready[role].preprocess if role in ready else teacher_spec for role in supplied)}
+    specs = {spec, *(ready[role][0].preprocess if role in ready else teacher_spec for role in supplied)}
     cache.require_space(folder, RUN_BYTES, "Free some, or write the run elsewhere.")
     cache.fill_pixels(found.listing.root, train, list(specs))
     pixels = cache.load_pixels(found.listing.root, train, spec)[: counts["train"]]
@@ -94,8 +94,10 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
     some_pixels = pixels[:: 1 + pixels.size // 2**22]
 
     folders.empty(folder)
-    for role, network in ready.items():
+    for role, (network, answers) in ready.items():
         save_network(weights_file(folder, role), network)
+        for split, logits in answers.items():
+            write_array(logits_file(folder, role, split), logits)
     taught = [run.seen() for run in mentors]
     write_run(
         folder,
@@ -155,15 +157,23 @@ def _teacher_input(spec: Preprocess, settings: Settings, found: Survey) -> Prepr
     return scaled(spec, min(PRESETS[settings.preset].teacher_scale, available)) if available > 1 else spec
 
 
-def _vetted(supplied: Supplied, found: Survey, spec: Preprocess, settings: Settings) -> Network:
+def _vetted(
+    supplied: Supplied, found: Survey, spec: Preprocess, settings: Settings
+) -> tuple[Network, dict[str, np.ndarray]]:
+    """The teacher, with its logits for the validation split, and for the test split where they are known."""
     network = load_supplied(supplied, found.classes, spec, settings)
-    val = [sample for sample in found.samples if sample.split == "val" and not sample.leaked]
-    device = Device(settings.device, settings.amp, alone=True)
-    images = Images(cache.load_pixels(found.listing.root, val, network.preprocess), device)
-    logits, labels = evaluate(network, images, device.dtype(network)), np.array([sample.label for sample in val])
+    held = {
+        split: [each for each in found.samples if each.split == split and not each.leaked] for split in ("val", "test")
+    }
+    answers = known_answers(supplied, found.classes, held)
+    if "val" not in answers:
+        device = Device(settings.device, settings.amp, alone=True)
+        images = Images(cache.load_pixels(found.listing.root, held["val"], network.preprocess), device)
+        answers["val"] = evaluate(network, images, device.dtype(network))
+    labels = np.array([sample.label for sample in held["val"]])
     order = settings.teacher_classes.split(",") if settings.teacher_classes else sorted(found.classes)
-    vet(supplied.path, logits, labels, found.classes, supplied.run.classes if supplied.run else order)
-    return network
+    vet(supplied.path, answers["val"], labels, found.classes, supplied.run.classes if supplied.run else order)
+    return network, answers
 
 
 def check_resumable(run: Run, data: PathLike, stated: dict[str, Any]) -> None:

@@ -60,6 +60,11 @@ class Settings:
     teacher_size: str | None = setting(
         None, "the teacher's input (default: by preset; 224 for a file)", metavar="N|WxH"
     )
+    teacher_pool: str = setting(
+        "avgmax",
+        "a new teacher's pooling; the maximum keeps a small defect from being averaged away",
+        choices=("avgmax", "avg"),
+    )
     teacher_arch: str = setting("resnet50", "the network in a weights file", metavar="NAME")
     teacher_classes: str | None = setting(None, "a weights file's class order (default: sorted)", metavar="A,B,...")
     teacher_mean: str = setting("0.485,0.456,0.406", "a weights file's input mean, from 0 to 1", metavar="R,G,B")
@@ -98,6 +103,7 @@ class Settings:
     flips: str = setting("both", "mirror images", choices=("both", "horizontal", "vertical", "none"))
     jitter: float = setting(0.0, "shrink, shift and turn by up to this share, never cropping", least=0, most=0.5)
     light: float = setting(0.1, "vary brightness and contrast by up to this share", least=0, most=0.9)
+    shading: float = setting(0.2, "make the light uneven by up to this share", least=0, most=0.5)
     mixup: float = setting(0.0, "the share of views that are blended with another image", least=0, most=1)
     balance: float = setting(0.5, "repeat rare classes: 0 never, 1 until all are equal", least=0, most=1)
 

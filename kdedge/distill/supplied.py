@@ -14,12 +14,13 @@ from torch import Tensor
 
 from kdedge.data.names import key, match_classes
 from kdedge.data.pixels import Preprocess
+from kdedge.data.sample import Sample
 from kdedge.data.shape import parse_size
 from kdedge.distill.settings import Settings
 from kdedge.errors import KdedgeError, some
 from kdedge.model import scores
 from kdedge.model.network import Network, build, is_architecture
-from kdedge.model.run import Run, is_run
+from kdedge.model.run import Run, is_run, logits_file
 from kdedge.model.storage import load_tensors, restore_network
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,19 @@ def load_supplied(supplied: Supplied, classes: Sequence[str], spec: Preprocess, 
     index = [places[name] for name in classes]
     head.weight.data, head.bias.data = head.weight.data[index], head.bias.data[index]
     return network.eval()
+
+
+def known_answers(supplied: Supplied, classes: Sequence[str], splits: dict[str, list[Sample]]) -> dict[str, np.ndarray]:
+    """The teacher's logits for those splits that its own run scored on the very same files and classes."""
+    run = supplied.run
+    if not (run and supplied.path.is_dir() and run.classes == classes):
+        return {}
+    return {
+        split: run.logits("teacher", split)
+        for split, samples in splits.items()
+        if logits_file(run.folder, "teacher", split).exists()
+        and [each.file_hash for each in run.split(split)] == [each.file_hash for each in samples]
+    }
 
 
 def _unpickle(path: Path) -> dict[str, Tensor]:

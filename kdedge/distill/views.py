@@ -47,6 +47,7 @@ class Drawn(NamedTuple):
     mirror: np.ndarray  # N x 2: across, down
     warp: np.ndarray  # N x 5, each from 0 to 1: shrink across and down, shift across and down, turn
     light: np.ndarray  # N x 2: gain, contrast
+    shade: np.ndarray  # N x 3: the light's slope across, its slope down, and its fall towards the corners
 
 
 def repeats(labels: np.ndarray, balance: float) -> np.ndarray:
@@ -69,7 +70,7 @@ class Views:
         hashes = np.array([int(sample.pixel_hash[:16], 16) for sample in samples], np.uint64)
         self._seeds = _scramble(hashes[self._images] + appearance.astype(np.uint64))
         self.labelled = int(times[self._labels >= 0].sum())
-        own = (settings.flips, settings.jitter, settings.light, settings.mixup, settings.balance)
+        own = (settings.flips, settings.jitter, settings.light, settings.shading, settings.mixup, settings.balance)
         self.key = ([(sample.file_hash, sample.label) for sample in samples], own)
 
     def __len__(self) -> int:
@@ -77,7 +78,7 @@ class Views:
 
     def draw(self, rows: np.ndarray, number: int) -> Drawn:
         settings, seeds = self._settings, self._seeds[rows]
-        slots = np.arange(16 * number, 16 * number + 10, dtype=np.uint64)
+        slots = np.arange(16 * number, 16 * number + 13, dtype=np.uint64)
         uniform = ((_scramble(seeds[:, None] ^ _scramble(slots)) >> np.uint64(40)) / 2**24).astype(np.float32)
         # Mirrors come in turn, not by chance, so that a few stored views hold all of them.
         turn = (seeds % np.uint64(4)).astype(np.int64) + number
@@ -89,6 +90,7 @@ class Views:
             mirror=(turn[:, None] & np.array(bits)) > 0,
             warp=uniform[:, 3:8],
             light=1 + settings.light * (2 * uniform[:, 8:10] - 1),
+            shade=settings.shading * (2 * uniform[:, 10:13] - 1),
         )
 
     def targets(self, drawn: Drawn) -> np.ndarray:
@@ -112,7 +114,18 @@ class Views:
             grid = F.affine_grid(put(_warps(drawn.warp, self._settings.jitter)), pixels.shape, align_corners=False)
             pixels = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
         gain, contrast = light[:, :1], light[:, 1:]
-        return torch.addcmul(pixels.mean((1, 2, 3), keepdim=True) * gain * (1 - contrast), pixels, gain * contrast)
+        pixels = torch.addcmul(pixels.mean((1, 2, 3), keepdim=True) * gain * (1 - contrast), pixels, gain * contrast)
+        if self._settings.shading:
+            down = put(_shades(drawn.shade[:, 1], drawn.shade[:, 2], pixels.shape[2]))
+            across = put(_shades(drawn.shade[:, 0], drawn.shade[:, 2], pixels.shape[3]))
+            pixels = pixels.mul_(down[:, None, :, None]).mul_(across[:, None, None, :])
+        return pixels
+
+
+def _shades(slope: np.ndarray, bow: np.ndarray, length: int) -> np.ndarray:
+    """N x length of gains along one side, with a mean of 1, at the same places whatever the length."""
+    place = (2 * np.arange(length, dtype=np.float32) + 1) / length - 1
+    return 1 + slope[:, None] * place + bow[:, None] * (place**2 - 1 / 3)
 
 
 def _warps(uniform: np.ndarray, jitter: float) -> np.ndarray:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import timm
 import torch
+from timm.layers import SelectAdaptivePool2d
 from torch import Tensor, nn
 
 from kdedge.data.pixels import Preprocess
@@ -64,6 +65,11 @@ class Network(nn.Module):
         return [groups[number] for number in sorted(groups)]
 
     @property
+    def pool(self) -> str | None:
+        """How the head pools the last feature map, in timm's words; None in a network that has no such layer."""
+        return getattr(getattr(self.body, "global_pool", None), "pool_type", None)
+
+    @property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
@@ -95,10 +101,11 @@ def build(
     channels: int | None = None,
     depth: int | None = None,
     light: Sequence[float] = (0.45, 0.225),
+    pool: str | None = None,
 ) -> Network:
     """A new network. `weights` is a folder to take pretrained ones from; `depth` keeps only the first stages.
 
-    `light` is the images' mean and deviation, from 0 to 1.
+    `light` is the images' mean and deviation, from 0 to 1. `pool` replaces average pooling, where there is that.
     """
     if not is_architecture(architecture):
         raise KdedgeError(f"{architecture!r} is not {', '.join(TIMM_NAMES)} or the name of a timm network.")
@@ -119,6 +126,8 @@ def build(
         ) from None
     if isinstance(head := body.get_classifier(), nn.Linear):
         nn.init.normal_(head.weight, std=1e-3)  # timm's is large for few classes, and would scramble the features
+    if pool and getattr(layer := getattr(body, "global_pool", None), "pool_type", None) == "avg":
+        body.global_pool = SelectAdaptivePool2d(pool_type=pool, flatten=isinstance(layer.flatten, nn.Flatten))
     mean, std = ([value] * channels for value in light)
     return Network(architecture, body if depth is None else Shallow(body, depth, classes), preprocess, mean, std)
 

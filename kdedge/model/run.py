@@ -17,7 +17,8 @@ from kdedge.runtime.bundle import Seen
 if TYPE_CHECKING:
     from kdedge.model.network import Network
 
-FORMAT = 1
+FORMAT = 2
+SETTINGS_OF_FORMAT_1 = {"teacher_pool": "avg", "shading": 0.0}  # what held before each was a setting
 RECORD, SPLIT, SUMMARY, CLASSES = "run.json", "split.json", "summary.json", "class.json"
 SHRINK = "shrink.json"  # only in a run that `kdedge shrink` made
 HISTORIES = {"teacher": "result.json", "baseline": "result_student.json", "student": "result_kd.json"}
@@ -63,7 +64,7 @@ class Run:
             self.student_input = Preprocess.from_json(record["inputs"]["student"])
             self.teacher_input = Preprocess.from_json(record["inputs"]["teacher"])  # of those that the run fine-tunes
             self.teacher_roles = teacher_roles(min(record["teachers"], len(record["settings"]["teacher"])))
-            self.settings: dict[str, Any] = dict(record["settings"])
+            self.settings: dict[str, Any] = SETTINGS_OF_FORMAT_1 | record["settings"]
             self._inherited = Seen(*(frozenset(record["also_seen"][kind]) for kind in Seen._fields))
         with blaming(self.folder / SPLIT):
             self.samples = [Sample(**entry) for entry in read_json(self.folder / SPLIT)]

@@ -12,8 +12,9 @@ from kdedge.data.pixels import Preprocess
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, blaming, sha256, write_bytes
 from kdedge.model.network import Network, build
+from kdedge.model.plain import drop_gates, gated_blocks, is_smooth, rectify
 
-FORMAT = 1
+FORMAT = 2  # 1 has no `pool`, `gated` or `smooth`
 
 
 def save_tensors(path: PathLike, tensors: Mapping[str, Tensor], about: dict[str, Any]) -> None:
@@ -50,6 +51,9 @@ def save_network(path: PathLike, network: Network) -> None:
     about = {
         "architecture": network.architecture,
         "depth": getattr(network.body, "depth", None) if hasattr(network.body, "trunk") else None,
+        "pool": network.pool,
+        "gated": bool(gated_blocks(network)),
+        "smooth": is_smooth(network),
         "classes": network.body.get_classifier().out_features,
         "preprocess": network.preprocess._asdict(),
     }
@@ -65,7 +69,18 @@ def restore_network(path: PathLike, tensors: dict[str, Tensor], about: Any) -> N
         spec, channels = Preprocess.from_json(about["preprocess"]), tensors["offset"].shape[1]
         if about["classes"] > max(len(tensor) for tensor in tensors.values() if tensor.ndim):
             raise ValueError("it claims more classes than it has weights for")
-        network = build(about["architecture"], about["classes"], spec, channels=channels, depth=about["depth"])
+        network = build(
+            about["architecture"],
+            about["classes"],
+            spec,
+            channels=channels,
+            depth=about["depth"],
+            pool=about.get("pool"),
+        )
+        if not about.get("gated", True):
+            drop_gates(network)
+        if not about.get("smooth", True):
+            rectify(network)
         _take_widths(network, tensors)
         try:
             network.load_state_dict(tensors)

@@ -8,7 +8,9 @@ import torch_pruning
 from torch import nn
 
 from kdedge.data.shape import scaled
+from kdedge.export.bundling import calibration_images
 from kdedge.model.network import Network
+from kdedge.model.plain import drop_gates, gated_blocks, is_smooth, rectify
 from kdedge.model.run import Run
 from kdedge.model.shallow import Shallow, trunk
 
@@ -56,8 +58,21 @@ def narrower(network: Network, run: Run) -> Network | None:
     return pruned if pruned.parameter_count < network.parameter_count else None
 
 
+def plainer(network: Network, run: Run) -> Network | None:
+    """Without squeeze-excite gates or, once those are gone, with ReLU for its activations."""
+    if not trunk(network.body) or not (gated_blocks(network) or is_smooth(network)):
+        return None
+    network = copy.deepcopy(network).cpu()
+    if gated_blocks(network):
+        drop_gates(network, torch.tensor(calibration_images(run, network, 32)).float())
+    else:
+        rectify(network)
+    return network
+
+
 MOVES: dict[str, Callable[[Network, Run], Network | None]] = {
     "shallower": shallower,
     "smaller": smaller,
+    "plainer": plainer,
     "narrower": narrower,
 }

@@ -152,7 +152,9 @@ class Search:
     def _retrain(self, parent: Entry, move: str, network: Network) -> Entry:
         name, settings, started = f"candidate{len(self.candidates):02}", self.course.settings, time.monotonic()
         epochs = max(1, (settings.epochs or 1) // 2) * (LONGER_TIMES if move == LONGER else 1)
-        frozen = 0 if move == "narrower" else min(settings.freeze or 0, max(0, len(trunk(network.body)) - 3))
+        frozen = (
+            0 if move in ("narrower", "plainer") else min(settings.freeze or 0, max(0, len(trunk(network.body)) - 3))
+        )
         # A small network is short of training, not of images, so it takes a higher rate than the run's own.
         rate = (settings.lr or 0) * (LONGER_RATE if move == LONGER else 1)
         network, history = self._tune(name, partial(copy.deepcopy, network), epochs, frozen, lr=rate)

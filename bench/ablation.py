@@ -1,0 +1,67 @@
+"""What each loss and method earns over the same network trained alone.
+
+python bench/ablation.py DATA WORK [--seeds N] [--jobs N] [options of kdedge distill]
+
+WORK may be that of bench/accuracy.py, whose runs are the default row here. All rows share that teacher.
+"""
+
+import argparse
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from accuracy import distilled, gain, right, scored
+from record import store
+
+from kdedge.model.run import Run
+
+DEFAULT = "logits, labels and IRG"
+SAME_NETWORK = {
+    "teacher only": "--alpha 1 --irg 0",
+    "logits and labels": "--irg 0",
+    "labels and IRG, relation form": "--alpha 0",
+    "labels and IRG, graph form": "--alpha 0 --irg-form graph",
+    "a live teacher": "--views 0",
+}
+OWN_BASELINE = {"a random start": "--no-pretrained", "ResNet18": "--student resnet18"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time; a large GPU has room for several")
+    args, options = parser.parse_known_args()
+    first = distilled(args.data, args.work / "seed0", "--seed=0", *options).folder
+    taught = ["--teacher", first]
+    rows = {DEFAULT: taught}
+    rows |= {name: [*taught, "--no-baseline", *flags.split()] for name, flags in SAME_NETWORK.items()}
+    rows |= {name: [*taught, *flags.split()] for name, flags in OWN_BASELINE.items()}
+    once = {
+        "self-distillation": ["--teacher", first / "student.safetensors"],
+        "mutual, with ResNet18": ["--teacher", "none", "--mutual", "resnet18"],
+        "two teachers, with ResNet18": [*taught, "--teacher", "resnet18"],
+    }
+    rows |= {name: [*flags, "--no-baseline"] for name, flags in once.items()}
+
+    def run(name: str, seed: int) -> Run:
+        if (name, seed) == (DEFAULT, 0):
+            return Run(first)
+        folder = args.work if name == DEFAULT else args.work / name
+        return distilled(args.data, folder / f"seed{seed}", f"--seed={seed}", *rows[name], *options)
+
+    with ThreadPoolExecutor(args.jobs) as pool:
+        started = {name: [pool.submit(run, name, n) for n in range(1 if name in once else args.seeds)] for name in rows}
+    runs = {name: [each.result() for each in futures] for name, futures in started.items()}
+    figures = {"teacher": scored(runs[DEFAULT][:1], "teacher"), "alone": scored(runs[DEFAULT], "baseline")}
+    for name, found in runs.items():
+        if name in OWN_BASELINE:
+            figures[f"{name}, alone"] = scored(found, "baseline")
+        alone = right(found if name in OWN_BASELINE else runs[DEFAULT], "baseline")
+        figures[name] = scored(found, "student") | {"gain": gain(found, alone)}
+    figures["stored views against a live teacher"] = gain(runs[DEFAULT], right(runs["a live teacher"], "student"))
+    store("ablation", args.data.name, figures)
+
+
+if __name__ == "__main__":
+    main()

@@ -22,7 +22,11 @@ SAME_NETWORK = {
     "labels and IRG, graph form": "--alpha 0 --irg-form graph",
     "a live teacher": "--views 0",
 }
-OWN_BASELINE = {"a random start": "--no-pretrained", "ResNet18": "--student resnet18"}
+OWN_BASELINE = {
+    "a random start": "--no-pretrained",
+    "ResNet18": "--student resnet18",
+    "even light": "--light 0.1 --shading 0",
+}
 
 
 def main() -> None:

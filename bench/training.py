@@ -4,7 +4,7 @@ python bench/training.py RUN [--epochs N] [--size N] [--peer-epochs N] [--plain-
 
 Each is timed whole, as a process. For kdedge that is start-up, checks, decoding, filling the store, training, scoring
 and the page. A peer may run fewer epochs; each of the rest is then counted at the time of its fastest.
-The tuned peers also get kdedge's own savings that need no store: one channel, and the frozen early stages.
+The tuned peers also get kdedge's own savings that need no store: one channel, and the frozen layers.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from kdedge.distill.device import Device
+from kdedge.distill.learners import freeze
 from kdedge.model.network import build
 from kdedge.model.run import Run
 
@@ -57,9 +58,7 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
     torch.backends.cudnn.benchmark = tuned
     new = run.settings["student"], len(run.classes), run.student_input, True, run.settings["weights"]
     networks = Run(source).network("teacher"), build(*new, light=run.record["light"])
-    for stage in networks[1].stages()[: run.settings["freeze"] * tuned]:
-        for parameter in stage:
-            parameter.requires_grad_(False)
+    freeze(networks[1], run.settings["freeze"] * tuned)
     # On a GPU, bfloat16 spares the peers a gradient scaler.
     dtypes = [
         torch.float32 if not device else torch.bfloat16 if device.cuda else device.dtype(each) for each in networks
@@ -128,6 +127,7 @@ def main() -> None:
     parser.add_argument("--size")
     parser.add_argument("--peer-epochs", type=int)
     parser.add_argument("--plain-epochs", type=int, help="default: the other peers'")
+    parser.add_argument("--skip-full-store", action="store_true", help="time kdedge from an empty store only")
     parser.add_argument("--case", help="the name to store the figures under (default: the data's)")
     parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -137,7 +137,7 @@ def main() -> None:
     stated = [f"--{name}={value}" for name, value in given.items() if value]
     seconds, accuracy, peers = {}, [], {}
     with tempfile.TemporaryDirectory() as scratch:
-        for seed, case in enumerate(["empty store", "full store"], 1):
+        for seed, case in enumerate(["empty store", "full store"][: 2 - args.skip_full_store], 1):
             folder = Path(scratch, case)
             command = ["-m", "kdedge", "distill", args.run.source, "-o", folder, f"--seed={seed}"]
             command += ["--teacher", args.run.folder, "--no-baseline", *stated]

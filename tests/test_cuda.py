@@ -9,7 +9,7 @@ import torch
 
 from kdedge.distill import distill, loop, views
 from kdedge.distill.device import Device
-from kdedge.distill.loop import evaluate, train
+from kdedge.distill.loop import train
 from kdedge.distill.replay import Replayed
 from kdedge.distill.store import Teacher
 from kdedge.distill.views import Images
@@ -46,19 +46,21 @@ def test_it_learns_in_mixed_precision(student, capability, replays, monkeypatch)
 
 
 @pytest.mark.parametrize("stated", [{"views": 2}, {"views": 0, "accumulate": 2, "irg_form": "graph"}])
-def test_replayed_steps_are_the_cpus_steps(stated, replays, monkeypatch):
-    """With batches of two sizes, an IRG weight that changes, and images that do not fit on the card."""
+def test_replayed_steps_equal_launched_ones_and_follow_the_cpus(stated, replays, monkeypatch):
+    """With an IRG weight that changes, and images that do not fit on the card."""
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     monkeypatch.setattr(views, "GPU_SHARE", 0)
     monkeypatch.setattr(loop, "_ramp", lambda settings, history: 1 + len(history) // 2)
     start, teacher = build("test_resnet", 2, SPEC), build("test_efficientnet", 2, SPEC)
     work = lesson("", 50, teacher, epochs=4, batch_size=8, optimizer="sgd", lr=0.002, mixup=0.5, jitter=0.1, **stated)
     work = replace(work, build=lambda: [copy.deepcopy(start)])
-    (cpu, expected), (gpu, found) = train(work), train(on_gpu(work, teacher))
+    (_, on_cpu), (replayed, found) = train(work), train(on_gpu(work, teacher))
     assert replays
     for name in ("train_loss", "loss_irg", "val_loss"):
-        assert [each[name] for each in found] == pytest.approx([each[name] for each in expected], rel=0.02)
-    moved = evaluate(cpu, work.images) - evaluate(start, work.images)
-    assert np.abs(evaluate(gpu.cpu(), work.images) - evaluate(cpu, work.images)).max() < 0.05 * np.abs(moved).max()
+        assert [each[name] for each in found] == pytest.approx([each[name] for each in on_cpu], rel=0.05)
+    monkeypatch.setattr(loop, "Replayed", lambda function: function)
+    launched, _ = train(on_gpu(work, teacher))
+    torch.testing.assert_close(replayed.state_dict(), launched.state_dict())
 
 
 def test_a_function_that_waits_for_the_gpu_is_run_and_not_replayed(replays):

@@ -55,7 +55,7 @@ def test_they_open_whole_and_give_the_same_answers(stored, parts, tmp_path):
     for each in (run.folder, stored / "report.json"):
         assert main(["report", str(each)]) == main(["compare", str(each)]) == 0
 
-    # An unfinished run goes on with the recipe that it began with.
+    # An unfinished run goes on with the pooling that it began with.
     for name in ("summary.json", "teacher.safetensors"):
         (run.folder / name).unlink()
     assert distill(parts, run.folder, resume=True).network("teacher").pool == "avg"

@@ -29,7 +29,7 @@ SPEC = Preprocess(48, 48, 1)
 
 
 def lesson(student, count, teacher=None, pixels=None, **stated):
-    settings = Settings(**{"pretrained": False, "epochs": 1, "amp": "off"} | stated).resolved(count, count, count)
+    settings = Settings(**{"pretrained": False, "epochs": 1, "amp": "off"} | stated).resolved(2, count, count, count)
     labels = np.arange(count) % 2
     pixels = np.stack([photo(n, label)[None] for n, label in enumerate(labels)]) if pixels is None else pixels
     samples = [

@@ -92,7 +92,8 @@ def _train(lesson: Lesson) -> tuple[Network, History]:
     log.info("%s: %s at %s, %d epochs in %s", lesson.name, network.architecture, size, epochs, precision)
 
     saved = time.monotonic()
-    with progress(lesson.name, epochs * lesson.rows, len(state.history) * lesson.rows) as bar:
+    batches = len(_batches(lesson, 0))
+    with progress(lesson.name, epochs * batches, len(state.history) * batches, "batch") as bar:
         for epoch in range(len(state.history), epochs):
             started = time.monotonic()
             record = _epoch(lesson, model, learn, state, epoch, bar.update)
@@ -168,8 +169,8 @@ def _epoch(
             with model.no_sync() if device.ranks > 1 and batch is not passes[-1] else nullcontext():
                 figures = learn(tensors, settings, len(rows) * device.ranks / sum(map(len, passes)))
             for name, value in figures.items():
-                sums[name] += value * (len(rows) * device.ranks / lesson.rows)
-            advance(len(batch))
+                sums[name] += value * (len(rows) * device.ranks / len(batch) / len(batches))
+            advance(1)
         state.scaler.step(optimizer)
         state.scaler.update()
         optimizer.zero_grad(set_to_none=not device.cuda)  # a replayed pass adds to the gradients where they are
@@ -184,12 +185,12 @@ def _view_number(lesson: Lesson, epoch: int) -> int:
 
 
 def _batches(lesson: Lesson, epoch: int) -> list[np.ndarray]:
-    """Every row once, in batches of nearly equal size, so that none is left with a single image."""
+    """Every row, in batches of one size, since a GPU compiles kernels for each size. A few come twice to fill up."""
     order = np.random.default_rng([lesson.settings.seed, epoch]).permutation(lesson.rows)
     count = min(math.ceil(len(order) / lesson.settings.batch_size), len(order) // (2 * lesson.images.device.ranks))
     if not count:
         raise KdedgeError(f"{len(order)} training images are too few: each rank needs two.")
-    return np.array_split(order, count)
+    return list(np.resize(order, (count, math.ceil(len(order) / count))))
 
 
 def _settling(lesson: Lesson, epoch: int) -> Iterator[Tensor]:
@@ -216,7 +217,10 @@ def evaluate(network: Network, images: Images, dtype: torch.dtype = torch.float3
         device.place(network)
     network.eval()
     share, size = np.array_split(np.arange(len(images)), device.ranks)[device.rank], images.batch
-    with device.autocast(dtype):
-        logits = [network.features(images[share[at : at + size]])[1].float() for at in range(0, len(share), size)]
+    logits = []
+    for batch in (share[at : at + size] for at in range(0, len(share), size)):
+        with device.autocast(dtype):  # on a GPU, filling the last batch up is cheaper than compiling for its size
+            answers = network.features(images[np.resize(batch, size) if device.cuda else batch])[1]
+        logits.append(answers[: len(batch)].float())
     found = device.gather(torch.cat(logits).cpu().numpy() if logits else None)
     return np.concatenate([each for each in found if each is not None])

@@ -88,7 +88,7 @@ def terms(
     alpha = settings.alpha if pairs else 0.0
     found = {"ce": (1 - alpha, label_loss(logits, targets))}
     if alpha:
-        found["kd"] = alpha, logit_loss(logits, [teacher.logits for _, teacher in pairs], settings.temperature)
+        found["kd"] = alpha, logit_loss(logits, [teacher.logits for _, teacher in pairs], settings.temperature or 1)
     if pairs and settings.irg:
         form = {"relation": relation_loss, "graph": graph_loss}[settings.irg_form]
         found["irg"] = settings.irg, torch.stack([form(*pair) for pair in pairs]).mean()

@@ -76,7 +76,7 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
     train = [sample for sample in samples if sample.split in ("train", UNLABELLED)]
     labels = np.array([sample.label for sample in train])
     rows = repeats(labels, settings.balance)
-    settings = settings.resolved(counts["train"], int(rows[labels >= 0].sum()), int(rows.sum()))
+    settings = settings.resolved(len(found.classes), counts["train"], int(rows[labels >= 0].sum()), int(rows.sum()))
     white = spec.white_level if any(each.bits == 16 for each in facts) else settings.white_level
     settings = replace(settings, size=f"{spec.width}x{spec.height}", white_level=white, good=tuple(good))
 

@@ -1,5 +1,6 @@
 """Every setting of `kdedge distill`, and the presets that fill in those left open."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -25,12 +26,13 @@ class Preset(NamedTuple):
     views: int
     side: int  # the student's input has about this many pixels squared
     teacher_scale: float  # the teacher's input, relative to the student's
+    mixup: float = 0.0  # a long run learns plain views by heart
 
 
 PRESETS = {
     "quick": Preset(Budget(7_900, 1, 10), Budget(19_000, 2, 30), views=2, side=160, teacher_scale=1),
-    "standard": Preset(Budget(12_600, 2, 20), Budget(32_000, 8, 60), views=6, side=192, teacher_scale=4 / 3),
-    "long": Preset(Budget(50_000, 10, 60), Budget(320_000, 60, 300), views=32, side=224, teacher_scale=3 / 2),
+    "standard": Preset(Budget(12_600, 2, 20), Budget(32_000, 8, 60), views=4, side=192, teacher_scale=4 / 3),
+    "long": Preset(Budget(25_000, 6, 40), Budget(160_000, 40, 200), views=32, side=224, teacher_scale=3 / 2, mixup=0.5),
 }
 FEW_IMAGES = 10_000  # below this, early stages are left as pretrained: it is faster, and they would overfit
 
@@ -77,10 +79,10 @@ class Settings:
     optimizer: str = setting("adamw", "the student's optimiser", choices=("adamw", "sgd"))
     lr: float | None = setting(
         None,
-        "the student's peak learning rate (default: 0.002, or 0.0005 with stages frozen; 25 times that with sgd)",
+        "the student's peak learning rate (default: 0.0005, or 0.002 from a random start; 25 times that with sgd)",
         above=0,
     )
-    teacher_lr: float = setting(7e-5, "the teacher's peak learning rate, with AdamW", above=0)
+    teacher_lr: float = setting(1e-4, "the teacher's peak learning rate, with AdamW", above=0)
     weight_decay: float | None = setting(None, "default: 0.05; 0.0005 with sgd", least=0)
     batch_size: int = setting(32, "images in one pass, over all ranks", least=2)
     accumulate: int = setting(1, "passes in one optimiser step", least=1)
@@ -91,7 +93,9 @@ class Settings:
     device: str = setting("auto", "where to train", choices=("auto", "cpu", "cuda"))
     amp: str = setting("auto", "mixed precision; auto uses it where it is faster", choices=("auto", "on", "off"))
 
-    temperature: float = setting(4.0, "softens both networks' probabilities", above=0, section="losses")
+    temperature: float | None = setting(
+        None, "softens the probabilities (default: from 1 for two classes to 4 for many)", above=0, section="losses"
+    )
     alpha: float = setting(0.7, "the teacher's share: 0 is labels only, 1 the teacher only", least=0, most=1)
     irg: float = setting(3.0, "the weight of the IRG loss", least=0)
     irg_form: str = setting("relation", "which IRG loss", choices=("relation", "graph"))
@@ -102,9 +106,11 @@ class Settings:
     views: int | None = setting(None, "stored views of each image; 0 runs the teacher live", least=0, section="views")
     flips: str = setting("both", "mirror images", choices=("both", "horizontal", "vertical", "none"))
     jitter: float = setting(0.0, "shrink, shift and turn by up to this share, never cropping", least=0, most=0.5)
-    light: float = setting(0.1, "vary brightness and contrast by up to this share", least=0, most=0.9)
+    light: float = setting(0.2, "vary brightness and contrast by up to this share", least=0, most=0.9)
     shading: float = setting(0.2, "make the light uneven by up to this share", least=0, most=0.5)
-    mixup: float = setting(0.0, "the share of views that are blended with another image", least=0, most=1)
+    mixup: float | None = setting(
+        None, "the share of views blended with another image (default: by preset)", least=0, most=1
+    )
     balance: float = setting(0.5, "repeat rare classes: 0 never, 1 until all are equal", least=0, most=1)
 
     def __post_init__(self) -> None:
@@ -120,15 +126,18 @@ class Settings:
     def selection(self) -> Selection:
         return Selection(self.group, self.exclude, self.skip_masks)
 
-    def resolved(self, images: int, labelled_rows: int, rows: int) -> "Settings":
+    def resolved(self, classes: int, images: int, labelled_rows: int, rows: int) -> "Settings":
         """With every open training setting filled in, for a training set of this size."""
         preset, sgd, frozen = PRESETS[self.preset], self.optimizer == "sgd", 3 if images < FEW_IMAGES else 0
         freeze = frozen * self.pretrained if self.freeze is None else self.freeze
-        lr = self.lr or (5e-4 if freeze else 2e-3) * (25 if sgd else 1)
+        lr = self.lr or (5e-4 if self.pretrained else 2e-3) * (25 if sgd else 1)
         defaults = {
             "epochs": preset.student.epochs(rows),
             "teacher_epochs": preset.teacher.epochs(labelled_rows),
             "views": preset.views,
+            "mixup": preset.mixup,
+            # Softening brings out how the wrong classes rank. With few of them it only asks for the teacher's margins.
+            "temperature": float(min(4, round(2 * math.log10(classes)))),
             "lr": lr,
             "projector_lr": lr,
             "weight_decay": 5e-4 if sgd else 0.05,
@@ -138,6 +147,5 @@ class Settings:
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})  # type: ignore[arg-type]
 
     def for_teacher(self) -> "Settings":
-        """On few images, a ResNet generalises far better with its pretrained BatchNorm statistics."""
         own = {"epochs": self.teacher_epochs, "lr": self.teacher_lr, "freeze": self.teacher_freeze}
-        return replace(self, optimizer="adamw", weight_decay=0.05, freeze_norms=bool(self.teacher_freeze), **own)  # type: ignore[arg-type]
+        return replace(self, optimizer="adamw", weight_decay=0.05, freeze_norms=False, **own)  # type: ignore[arg-type]

@@ -86,7 +86,7 @@ class Views:
         return Drawn(
             image=self._images[rows],
             partner=self._images[(uniform[:, 0].astype(np.float64) * self.labelled).astype(np.int64)],
-            blend=(uniform[:, 1] < settings.mixup) * uniform[:, 2] / 2,
+            blend=(uniform[:, 1] < (settings.mixup or 0)) * uniform[:, 2] / 2,
             mirror=(turn[:, None] & np.array(bits)) > 0,
             warp=uniform[:, 3:8],
             light=1 + settings.light * (2 * uniform[:, 8:10] - 1),

@@ -83,8 +83,12 @@ def _deepest_stage(body: nn.Module) -> nn.Sequential | None:
     return None
 
 
+def is_depthwise(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1
+
+
 def has_depthwise(network: nn.Module) -> bool:
-    return any(isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 for layer in network.modules())
+    return any(map(is_depthwise, network.modules()))
 
 
 def is_architecture(name: str) -> bool:

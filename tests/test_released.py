@@ -15,7 +15,7 @@ from kdedge.declare import to_toml
 from kdedge.distill import distill
 from kdedge.distill.course import Course
 from kdedge.distill.device import Device
-from kdedge.distill.loop import evaluate
+from kdedge.distill.evaluation import evaluate
 from kdedge.distill.settings import Settings
 from kdedge.files import read_json
 from kdedge.model.run import ROLES, Run

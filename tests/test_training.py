@@ -14,7 +14,8 @@ from kdedge.data.pixels import Preprocess, to_pixels
 from kdedge.data.sample import Sample
 from kdedge.distill import learners, store
 from kdedge.distill.device import Device
-from kdedge.distill.loop import Lesson, _ramp, evaluate, train
+from kdedge.distill.evaluation import evaluate
+from kdedge.distill.loop import Lesson, _ramp, train
 from kdedge.distill.losses import logit_loss, relation_loss, summarise
 from kdedge.distill.settings import Settings
 from kdedge.distill.store import Teacher

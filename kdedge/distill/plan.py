@@ -1,7 +1,6 @@
-"""Check the data and settle everything about a run before any training, or check that a run may be resumed."""
+"""Check the data and settle everything about a run before any training."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,32 +11,28 @@ import numpy as np
 from kdedge import __version__
 from kdedge.data import cache
 from kdedge.data.auditing import describe
-from kdedge.data.decode import read_file
 from kdedge.data.familiar import learn_familiar
-from kdedge.data.listing import list_images
-from kdedge.data.names import key, match_classes
+from kdedge.data.names import match_classes
 from kdedge.data.pixels import Preprocess
 from kdedge.data.sample import UNLABELLED, Sample
-from kdedge.data.scan import in_threads
 from kdedge.data.shape import choose_input, frame_sizes, parse_size, scaled, smallest_input
 from kdedge.data.survey import Earlier, Survey, survey
 from kdedge.data.unlabelled import unlabelled_samples
-from kdedge.declare import flag, to_toml
+from kdedge.declare import to_toml
 from kdedge.distill import folder as folders
 from kdedge.distill.device import Device
-from kdedge.distill.loop import evaluate
+from kdedge.distill.evaluation import evaluate
 from kdedge.distill.settings import PRESETS, Settings
 from kdedge.distill.supplied import Supplied, find_supplied, known_answers, load_supplied, vet
 from kdedge.distill.views import Images, repeats
-from kdedge.errors import KdedgeError, some
-from kdedge.files import PathLike, sha256, write_array, write_json, write_text
+from kdedge.errors import KdedgeError
+from kdedge.files import PathLike, write_array, write_json, write_text
 from kdedge.model.network import Network, build
 from kdedge.model.run import CLASSES, FORMAT, RECORD, SPLIT, Run, logits_file, teacher_roles, weights_file
 from kdedge.model.storage import save_network
 from kdedge.runtime.bundle import Seen
 
 log = logging.getLogger(__name__)
-FREE_ON_RESUME = ("device", "weights")
 LEAST_CONTRAST = 8  # grey levels; inputs are scaled by the data's own deviation, down to this
 RUN_BYTES = 600_000_000  # ResNet50's checkpoint, while the next one is written beside it
 
@@ -174,43 +169,3 @@ def _vetted(
     order = settings.teacher_classes.split(",") if settings.teacher_classes else sorted(found.classes)
     vet(supplied.path, answers["val"], labels, found.classes, supplied.run.classes if supplied.run else order)
     return network, answers
-
-
-def check_resumable(run: Run, data: PathLike, stated: dict[str, Any]) -> None:
-    """Refuse, by name, any setting or image that differs from what the run began with."""
-    now, before = Settings(**run.settings | stated), (Settings(**run.settings), Settings(**run.record["asked"]))
-    changed = [
-        f"{flag(name)} was {getattr(before[0], name)!r} and is now {getattr(now, name)!r}"
-        for name in stated
-        if name not in FREE_ON_RESUME and all(getattr(now, name) != getattr(each, name) for each in before)
-    ]
-    if changed:
-        raise KdedgeError(f"Cannot resume {run.folder} with other settings: {'; '.join(changed)}.")
-    listing = list_images(data, run.selection)
-    hashes = in_threads(lambda item: sha256(read_file(item.path)), listing.items, "checking images")
-    found = {
-        os.path.relpath(item.path, listing.root): (content, key(item.label), item.group)
-        for item, content in zip(listing.items, hashes)
-    }
-    labelled = [sample for sample in run.samples if sample.split != UNLABELLED]
-    stored = {sample.file: (sample.file_hash, key(run.classes[sample.label]), sample.group) for sample in labelled}
-    moved = {
-        os.path.relpath(item.path, listing.root): item.split for item in listing.items if item.split in ("val", "test")
-    }
-    differences = [f"{name} is new" for name in sorted(found.keys() - stored.keys())]
-    differences += [f"{name} is gone" for name in sorted(stored.keys() - found.keys())]
-    differences += [
-        f"{sample.file} has changed"
-        for sample in labelled
-        if found.get(sample.file, stored[sample.file]) != stored[sample.file]
-        or moved.get(sample.file, sample.split) != sample.split
-    ]
-    if differences:
-        raise KdedgeError(
-            f"Cannot resume {run.folder} on other data: {some(differences)}. To retrain on it, use --from {run.folder}."
-        )
-    if listing.root != run.root:
-        write_json(
-            run.folder / RECORD,
-            run.record | {"data": {"source": str(Path(data).absolute()), "root": str(listing.root)}},
-        )

@@ -86,7 +86,11 @@ class Settings:
     weight_decay: float | None = setting(None, "default: 0.05; 0.0005 with sgd", least=0)
     batch_size: int = setting(32, "images in one pass, over all ranks", least=2)
     accumulate: int = setting(1, "passes in one optimiser step", least=1)
-    freeze: int | None = setting(None, "the student's early stages to leave as pretrained, stem included", least=0)
+    freeze: int | None = setting(
+        None,
+        "the student's early stages to leave as pretrained, stem included; with any, depthwise filters stay too",
+        least=0,
+    )
     teacher_freeze: int | None = setting(None, "the same for the teacher (both: 3, or 0 from 10,000 images)", least=0)
     freeze_norms: bool = setting(False, "keep the student's pretrained BatchNorm statistics in every stage")
     seed: int = setting(0, "for new weights, dropout and the order of images", least=0, most=2**31 - 1)

@@ -12,7 +12,8 @@ from kdedge.distill.course import Course
 from kdedge.distill.device import Device
 from kdedge.distill.folder import owning
 from kdedge.distill.loop import History, Lesson, train
-from kdedge.distill.plan import FREE_ON_RESUME, check_resumable, plan
+from kdedge.distill.plan import plan
+from kdedge.distill.resuming import FREE_ON_RESUME, check_resumable
 from kdedge.distill.settings import Settings
 from kdedge.distill.summary import summarise_run
 from kdedge.files import PathLike, blaming, write_json

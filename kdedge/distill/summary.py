@@ -7,8 +7,8 @@ import torch
 
 from kdedge.data.decode import read_image
 from kdedge.distill.course import Course
+from kdedge.distill.evaluation import evaluate
 from kdedge.distill.findings import findings, lead
-from kdedge.distill.loop import evaluate
 from kdedge.errors import KdedgeError
 from kdedge.files import write_array, write_json
 from kdedge.model import scores
@@ -44,6 +44,7 @@ def summarise_run(course: Course) -> None:
     transformer = "teacher" in networks and any(
         "Attention" in type(layer).__name__ for layer in networks["teacher"].modules()
     )
+    summary["gpu_mb"] = round(torch.cuda.max_memory_reserved() / 1e6) if device.cuda else None
     write_json(
         run.folder / SUMMARY, summary | {"findings": findings(run, logits["val"], transformer), "device": str(device)}
     )

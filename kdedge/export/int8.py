@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+from scipy.special import softmax
 
 from kdedge.errors import KdedgeError
 from kdedge.export.qdq import Quantiser
@@ -43,11 +44,11 @@ def quantise(
             noises[layer] = moved.var(axis=1).mean()  # a shift of all logits alike changes nothing
             bar.update()
     ranked = sorted(noises, key=noises.__getitem__, reverse=True)
-    before = _probabilities(logits)
+    before = softmax(logits, axis=1)
 
     @cache
     def after(in_float: int) -> np.ndarray:
-        return _probabilities(graph_logits(quantiser.graph(ranked[in_float:]), val_pixels))
+        return softmax(graph_logits(quantiser.graph(ranked[in_float:]), val_pixels), axis=1)
 
     def agrees(in_float: int) -> bool:
         return bool(100 * np.abs(after(in_float) - before).sum(axis=1).mean() / 2 <= max_drop)
@@ -63,10 +64,6 @@ def quantise(
     fewest = bisect_left(range(most), True, key=agrees)
     in_float = next((count for count in range(fewest, most) if agrees(count) and scores(count)), most)
     return quantiser.graph(ranked[in_float:]), [quantiser.layers[name].name or name for name in ranked[:in_float]]
-
-
-def _probabilities(logits: np.ndarray) -> np.ndarray:
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
 
 
 def _escapes(probabilities: np.ndarray, labels: np.ndarray, good: Sequence[int]) -> np.ndarray:

@@ -130,7 +130,8 @@ def build(
         ) from None
     if isinstance(head := body.get_classifier(), nn.Linear):
         nn.init.normal_(head.weight, std=1e-3)  # timm's is large for few classes, and would scramble the features
-    if pool and getattr(layer := getattr(body, "global_pool", None), "pool_type", None) == "avg":
+    layer = getattr(body, "global_pool", None)
+    if pool and layer and getattr(layer, "pool_type", None) == "avg":
         body.global_pool = SelectAdaptivePool2d(pool_type=pool, flatten=isinstance(layer.flatten, nn.Flatten))
     mean, std = ([value] * channels for value in light)
     return Network(architecture, body if depth is None else Shallow(body, depth, classes), preprocess, mean, std)

@@ -17,7 +17,8 @@ import torch
 from kdedge.data.cache import load_pixels
 from kdedge.data.decode import read_image
 from kdedge.distill.course import Course
-from kdedge.distill.loop import evaluate, train
+from kdedge.distill.evaluation import evaluate
+from kdedge.distill.loop import train
 from kdedge.distill.store import Teacher
 from kdedge.export import compat
 from kdedge.export.bundling import calibration_images, require_parsable

@@ -1,11 +1,12 @@
 """What each loss and method earns over the same network trained alone.
 
-python bench/ablation.py DATA WORK [--seeds N] [--jobs N] [options of kdedge distill]
+python bench/ablation.py DATA WORK [--seeds N] [--jobs N] [--rows REGEX] [--case NAME] [options of kdedge distill]
 
 WORK may be that of bench/accuracy.py, whose runs are the default row here. All rows share that teacher.
 """
 
 import argparse
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,12 +16,13 @@ from record import store
 from kdedge.model.run import Run
 
 DEFAULT = "logits, labels and IRG"
+LIVE = "fresh views, as with a live teacher"
 SAME_NETWORK = {
     "teacher only": "--alpha 1 --irg 0",
     "logits and labels": "--irg 0",
     "labels and IRG, relation form": "--alpha 0",
     "labels and IRG, graph form": "--alpha 0 --irg-form graph",
-    "a live teacher": "--views 0",
+    LIVE: "--views 1000",  # a new view in every epoch, which the teacher labels once for all seeds
 }
 OWN_BASELINE = {
     "a random start": "--no-pretrained",
@@ -35,6 +37,8 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time; a large GPU has room for several")
+    parser.add_argument("--rows", default="", help="besides the default row, only those whose names match this")
+    parser.add_argument("--case", help="the name to store the figures under (default: DATA's)")
     args, options = parser.parse_known_args()
     first = distilled(args.data, args.work / "seed0", "--seed=0", *options).folder
     taught = ["--teacher", first]
@@ -47,6 +51,7 @@ def main() -> None:
         "two teachers, with ResNet18": [*taught, "--teacher", "resnet18"],
     }
     rows |= {name: [*flags, "--no-baseline"] for name, flags in once.items()}
+    rows = {name: flags for name, flags in rows.items() if name == DEFAULT or re.search(args.rows, name)}
 
     def run(name: str, seed: int) -> Run:
         if (name, seed) == (DEFAULT, 0):
@@ -63,8 +68,9 @@ def main() -> None:
             figures[f"{name}, alone"] = scored(found, "baseline")
         alone = right(found if name in OWN_BASELINE else runs[DEFAULT], "baseline")
         figures[name] = scored(found, "student") | {"gain": gain(found, alone)}
-    figures["stored views against a live teacher"] = gain(runs[DEFAULT], right(runs["a live teacher"], "student"))
-    store("ablation", args.data.name, figures)
+    if LIVE in runs:
+        figures["stored views against fresh ones"] = gain(runs[DEFAULT], right(runs[LIVE], "student"))
+    store("ablation", args.case or args.data.name, figures)
 
 
 if __name__ == "__main__":

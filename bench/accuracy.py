@@ -63,7 +63,7 @@ def main() -> None:
     figures = {role: scored(runs, role) for role in ROLES if runs[0].summary()[role]}
     if "baseline" in figures:
         figures["gain"] = gain(runs, right(runs, "baseline"))
-    figures["gpu_mb"] = runs[0].summary()["gpu_mb"]
+    figures["gpu_mb"] = runs[0].summary().get("gpu_mb")
     paths = ("weights", "teacher")
     figures["settings"] = {name: value for name, value in runs[0].settings.items() if name not in paths}
     minutes = [sum(map(float, (run.folder / "minutes.txt").read_text().split())) for run in runs]

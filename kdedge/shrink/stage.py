@@ -135,8 +135,8 @@ def _findings(start: Entry, winner: Entry, goal: Goal, choice: dict[str, Any], t
     parts = choice["defective_parts"]
     if parts and goal.max_drop is not None and upper_bound(0, parts) > goal.max_drop:
         found.append(
-            f"{parts} defective validation parts are too few to tell whether escapes hold within "
-            f"{goal.max_drop:g} points. Gate the new model with --max-escape."
+            f"{parts} defective validation parts are too few to tell whether escapes hold within the limit of "
+            f"{goal.max_drop:g}. Gate the new model with --max-escape."
         )
     return found
 

@@ -7,6 +7,7 @@ import argparse
 
 from record import store
 
+from kdedge.declare import flag
 from kdedge.distill.findings import lead
 from kdedge.files import read_json
 from kdedge.model.run import SHRINK, Run
@@ -32,7 +33,8 @@ def main() -> None:
         "training_minutes": sum(entry["seconds"] for entry in record["models"]) / 60,
         "models": {entry["name"]: {name: entry[name] for name in columns} for entry in record["models"]},
     }
-    store("shrinking", f"{args.run.source.name} --max-drop {record['max_drop']:g}", figures)
+    goal = [f"{flag(name)} {record[name]:g}" for name in ("max_drop", "target_fps") if record[name] is not None]
+    store("shrinking", " ".join([args.run.source.name, *goal]), figures)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def result(run):
 def test_t6_two_epochs_a_full_disk_and_a_resume_equal_four_epochs(trained, parts, small, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     replace, epoch, epochs = os.replace, loop._epoch, []
-    monkeypatch.setattr(loop, "_epoch", lambda *given: epochs.append(given[3]) or epoch(*given))
+    monkeypatch.setattr(loop, "_epoch", lambda *given: epochs.append(given[4]) or epoch(*given))
 
     def until_full(source, target):
         if len(epochs) == 11:  # the student's third
@@ -93,10 +93,10 @@ def test_t7_two_ranks_score_21_images_once_each_and_survive_a_kill(small, tmp_pa
     script = tmp_path / "rank.py"
     script.write_text(
         "import os, signal\nfrom kdedge.distill import loop\nloop.CHECKPOINT_SECONDS, epoch = 0, loop._epoch\n"
-        "def dying(lesson, model, state, number, *rest):\n"
+        "def dying(lesson, model, learn, state, number, *rest):\n"
         "    if (os.environ['RANK'], lesson.name, number) == (os.environ['DIES'], 'student', 2):\n"
         "        os.kill(os.getpid(), signal.SIGKILL)\n"
-        "    return epoch(lesson, model, state, number, *rest)\n"
+        "    return epoch(lesson, model, learn, state, number, *rest)\n"
         "loop._epoch = dying\nimport kdedge.__main__\n"
     )
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]

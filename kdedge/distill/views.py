@@ -107,25 +107,33 @@ class Views:
         pixels = images[drawn.image]
         if self._settings.mixup:
             pixels = pixels.lerp(images[drawn.partner], put(drawn.blend).view(-1, 1, 1, 1))
-        mirror, light = put(drawn.mirror).view(-1, 2, 1, 1), put(drawn.light).view(-1, 2, 1, 1)
-        pixels = torch.where(mirror[:, :1], pixels.flip(3), pixels)
-        pixels = torch.where(mirror[:, 1:], pixels.flip(2), pixels)
+        down, across = map(_places, pixels.shape[2:])
         if self._settings.jitter:
-            grid = F.affine_grid(put(_warps(drawn.warp, self._settings.jitter)), pixels.shape, align_corners=False)
-            pixels = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
-        gain, contrast = light[:, :1], light[:, 1:]
-        pixels = torch.addcmul(pixels.mean((1, 2, 3), keepdim=True) * gain * (1 - contrast), pixels, gain * contrast)
+            warps = _warps(drawn.warp, self._settings.jitter)[..., None, None]
+            warps[drawn.mirror] *= -1
+            # The sum of a row and a column, which on a CPU halves the time that affine_grid's product would cost.
+            grid = put(warps[:, :, 0] * across + warps[:, :, 2]) + put(warps[:, :, 1] * down[:, None])
+            pixels = F.grid_sample(pixels, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
+        else:
+            for side, mirrored in zip((3, 2), put(drawn.mirror.T).view(2, -1, 1, 1, 1)):
+                pixels = torch.where(mirrored, pixels.flip(side), pixels)
+        gain, contrast = put(drawn.light.T).view(2, -1, 1, 1, 1)
+        level = pixels.mean((1, 2, 3), keepdim=True)
+        pixels.mul_(gain * contrast).add_(level * gain * (1 - contrast))
         if self._settings.shading:
-            down = put(_shades(drawn.shade[:, 1], drawn.shade[:, 2], pixels.shape[2]))
-            across = put(_shades(drawn.shade[:, 0], drawn.shade[:, 2], pixels.shape[3]))
-            pixels = pixels.mul_(down[:, None, :, None]).mul_(across[:, None, None, :])
+            pixels.mul_(put(_shades(drawn.shade[:, 1], drawn.shade[:, 2], down))[:, None, :, None])
+            pixels.mul_(put(_shades(drawn.shade[:, 0], drawn.shade[:, 2], across))[:, None, None, :])
         return pixels
 
 
-def _shades(slope: np.ndarray, bow: np.ndarray, length: int) -> np.ndarray:
-    """N x length of gains along one side, with a mean of 1, at the same places whatever the length."""
-    place = (2 * np.arange(length, dtype=np.float32) + 1) / length - 1
-    return 1 + slope[:, None] * place + bow[:, None] * (place**2 - 1 / 3)
+def _places(length: int) -> np.ndarray:
+    """The pixels' centres along a side that runs from -1 to 1."""
+    return (2 * np.arange(length, dtype=np.float32) + 1) / length - 1
+
+
+def _shades(slope: np.ndarray, bow: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Each view's gains along one side, with a mean of 1."""
+    return 1 + slope[:, None] * places + bow[:, None] * (places**2 - 1 / 3)
 
 
 def _warps(uniform: np.ndarray, jitter: float) -> np.ndarray:

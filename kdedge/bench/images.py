@@ -29,6 +29,7 @@ class Examination:
     def __init__(self, classifier: Classifier) -> None:
         self._classifier = classifier
         self._seen = classifier.bundle.seen()
+        self._retakes = classifier.bundle.retakes()
         self._part_of: Dict[str, Optional[str]] = {}  # by pixel hash
         self._room = FRAME_BYTES
         self._truths: Dict[str, str] = {}
@@ -98,7 +99,7 @@ class Examination:
         except KdedgeError as error:
             raise KdedgeError(f"{item.name}: {error}") from None
         truth = self._truths[item.label]
-        part = self._part_of.setdefault(digest, item.group)
+        part = self._part_of.setdefault(digest, item.group or self._retakes.get(digest))
         self.answers.append(answer(item.name, digest, part, truth, prediction))
         if prediction.reason and prediction.label is not None and truth in self._classifier.bundle.good:
             self.rejected_as_unfamiliar += (prediction.not_good or 0.0) <= self._classifier.threshold

@@ -28,6 +28,7 @@ def describe(found: Survey, spec: Preprocess, good: Sequence[str] = ()) -> dict[
     counts = Counter((sample.label, sample.split) for sample in found.samples if not sample.leaked)
     sizes = Counter(f"{each.width}x{each.height}" for each in found.facts)
     shrinks = [max(width / spec.width, height / spec.height) for width, height in frame_sizes(found.facts, spec.roi)]
+    retaken = [sample.group for sample in found.samples if sample.retaken]
     record = {
         "images": len(found.samples),
         "classes": {
@@ -43,6 +44,7 @@ def describe(found: Survey, spec: Preprocess, good: Sequence[str] = ()) -> dict[
         "masks": found.listing.masks,
         "excluded": len(found.listing.excluded),
         "copies": _copies(found),
+        "retakes": {"photos": len(retaken), "parts": len(set(retaken))},
         "leaked": [as_text(sample.file) for sample in found.samples if sample.leaked],
         "provable_escape": _provable_escape(found, good),
         "problems": found.problems,
@@ -85,6 +87,11 @@ def _warnings(record: dict[str, Any]) -> list[str]:
     if record["copies"]["two_labels"]:
         warnings.append(
             f"{record['copies']['two_labels']} sets of copies carry two labels. `kdedge audit --json` lists the sets."
+        )
+    if record["retakes"]["photos"]:
+        warnings.append(
+            "{photos} photos seem to show only {parts} parts, each of which is kept in one split and counted once. "
+            "If the file names tell the part, --group is surer.".format(**record["retakes"])
         )
     for split in ("val", "test"):
         absent = [name for name, counts in record["classes"].items() if not counts[split]]

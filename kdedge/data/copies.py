@@ -28,16 +28,18 @@ def signature(frame: np.ndarray) -> bytes:
     if min(height, width) > 16 * SIDE:
         frame = resize(frame, 8 * SIDE, 8 * SIDE)
     grey = frame.astype(np.float32) if frame.ndim == 2 else cv2.cvtColor(frame.astype(np.float32), cv2.COLOR_BGR2GRAY)
-    thumbnail = cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
-    mean, contrast = (value.item() for value in cv2.meanStdDev(thumbnail))
-    shape = (thumbnail - mean) / max(contrast, mean / 8, 1)  # a plain picture's noise is not blown up
-    return np.packbits(cv2.Laplacian(thumbnail, cv2.CV_32F) > 1e-3).tobytes() + shape.astype(np.float16).tobytes()
+    small = cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    mean, contrast = (value.item() for value in cv2.meanStdDev(small))
+    shape = (small - mean) / max(contrast, mean / 8, 1)  # a plain picture's noise is not blown up
+    return np.packbits(cv2.Laplacian(small, cv2.CV_32F) > 1e-3).tobytes() + shape.astype(np.float16).tobytes()
 
 
 def near_copies(signatures: Sequence[Signature]) -> np.ndarray:
     """A set number for each of these distinct pictures; near copies share one. Time grows as n log n."""
     words = np.fromiter((np.frombuffer(each, np.uint64, BITS // 64) for each in signatures), (np.uint64, BITS // 64))
-    pairs, distances = _close_pairs(words)
+    # A mostly flat picture sets few bits, so it must agree on a like share of those that it does set.
+    ones = np.bitwise_count(words).sum(axis=1, dtype=np.int64)
+    pairs, distances = likely_pairs(words, np.minimum(NEAR, ones * 2 * NEAR // BITS))
     equal = np.array([_equal(signatures[first], signatures[second]) for first, second in pairs.tolist()], bool)
     pairs, distances = pairs[equal], distances[equal]
     limit = np.full(len(words), NEAR)
@@ -50,8 +52,12 @@ def near_copies(signatures: Sequence[Signature]) -> np.ndarray:
 
 
 def _equal(first: Signature, second: Signature) -> bool:
-    one, other = (np.frombuffer(each, np.float16, offset=BITS // 8).astype(np.float32) for each in (first, second))
-    return cv2.norm(one, other) < EQUAL * SIDE
+    return cv2.norm(thumbnail(first), thumbnail(second)) < EQUAL * SIDE
+
+
+def thumbnail(signature: Signature) -> np.ndarray:
+    """With its brightness and contrast taken out."""
+    return np.frombuffer(signature, np.float16, offset=BITS // 8).astype(np.float32).reshape(SIDE, SIDE)
 
 
 def link(count: int, pairs: np.ndarray) -> np.ndarray:
@@ -60,9 +66,11 @@ def link(count: int, pairs: np.ndarray) -> np.ndarray:
     return connected_components(ties, directed=False)[1]
 
 
-def _close_pairs(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sort by one sample of the bits after another: under some of those orders, two copies land side by side."""
-    ones = np.bitwise_count(words).sum(axis=1, dtype=np.int64)
+def likely_pairs(words: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of rows that differ in fewer bits than a row's limit, and in how many.
+
+    It sorts by one sample of the bits after another: under some of those orders, two such rows land side by side.
+    """
     octets, random = words.view(np.uint8), np.random.default_rng(0)
     pairs, distances = [], []
     for _ in range(_ORDERINGS):
@@ -72,8 +80,7 @@ def _close_pairs(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ranked = words[order]
         for gap in range(1, _NEIGHBOURS + 1):
             distance = np.bitwise_count(ranked[gap:] ^ ranked[:-gap]).sum(axis=1, dtype=np.int64)
-            # A mostly flat picture sets few bits, so it must agree on a like share of those that it does set.
-            close = np.flatnonzero(distance < np.minimum(NEAR, ones[order[gap:]] * 2 * NEAR // BITS))
+            close = np.flatnonzero(distance < limits[order[gap:]])
             pairs.append(np.stack([order[gap:][close], order[:-gap][close]], axis=1))
             distances.append(distance[close])
     found, first = np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0, return_index=True)

@@ -12,6 +12,7 @@ from kdedge.data.copies import link, near_copies
 from kdedge.data.items import Item, Selection
 from kdedge.data.listing import Listing, list_images, mask_advice
 from kdedge.data.names import SPLITS, key
+from kdedge.data.retakes import with_retakes
 from kdedge.data.sample import Sample
 from kdedge.data.scan import Facts, scan
 from kdedge.data.splits import assign_splits, find_leaks
@@ -66,10 +67,12 @@ def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier 
 
     _, first, pictures = np.unique([each.pixel_hash for each in facts], return_index=True, return_inverse=True)
     copies = near_copies([facts[number].signature for number in first])[pictures]
-    units = _units(copies, items)
     given = {item.split for item in items}
     made = [split for split in ("val", "test") if split not in given]
     keys = [item.group or each.pixel_hash for item, each in zip(items, facts)]
+    if made:
+        items = with_retakes(items, facts, labels)
+    units = _units(copies, items)
     splits = assign_splits(units, keys, labels, _fixed(items, facts, earlier, made), made)
     samples = []
     for item, each, label, split, leaked in zip(items, facts, labels, splits, find_leaks(units, splits)):

@@ -35,7 +35,10 @@ def check_resumable(run: Run, data: PathLike, stated: dict[str, Any]) -> None:
         for item, content in zip(listing.items, hashes)
     }
     labelled = [sample for sample in run.samples if sample.split != UNLABELLED]
-    stored = {sample.file: (sample.file_hash, key(run.classes[sample.label]), sample.group) for sample in labelled}
+    stored = {
+        sample.file: (sample.file_hash, key(run.classes[sample.label]), None if sample.retaken else sample.group)
+        for sample in labelled
+    }
     moved = {
         os.path.relpath(item.path, listing.root): item.split for item in listing.items if item.split in ("val", "test")
     }

@@ -200,6 +200,7 @@ def _write(folder: Path, files: dict[str, bytes], manifest: dict[str, Any], run:
         write_bytes(folder / name, files[name])
     hashes = {name: sha256(content) for name, content in files.items()}
     seen = {kind: sorted(values) for kind, values in run.seen()._asdict().items()}
-    write_json(folder / MANIFEST, manifest | {"files": hashes, "seen": seen})
+    retakes = {sample.pixel_hash: sample.group for sample in run.split("test") if sample.retaken}
+    write_json(folder / MANIFEST, manifest | {"files": hashes, "seen": seen, "retakes": retakes})
     for name in set(GRAPHS.values()) - set(files):
         (folder / name).unlink(missing_ok=True)

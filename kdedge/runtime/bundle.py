@@ -62,6 +62,11 @@ class Bundle:
         with blaming(self.folder / MANIFEST):
             return Seen(*(frozenset(self.manifest["seen"][kind]) for kind in Seen._fields))
 
+    def retakes(self) -> Dict[str, str]:
+        """By pixel hash, the part of each held-out photo that training found to be one of several."""
+        with blaming(self.folder / MANIFEST):
+            return dict(self.manifest.get("retakes", {}))
+
     def precision(self, name: str) -> Precision:
         if name not in self.precisions:
             advice = " Export the run again with --int8." if name == "int8" else ""

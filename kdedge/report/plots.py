@@ -57,7 +57,8 @@ def log_scale(axes: Any, which: str) -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
-    axis.set_major_locator(ticker.LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
+    steps = ticker.LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5))
+    axis.set_major_locator(steps if high > 5 * low else ticker.MaxNLocator(6))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(ticker.NullLocator())
 

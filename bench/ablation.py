@@ -17,6 +17,7 @@ from kdedge.model.run import Run
 
 DEFAULT = "logits, labels and IRG"
 LIVE = "fresh views, as with a live teacher"
+TWO = "two teachers, with ResNet18 as trained alone"
 SAME_NETWORK = {
     "teacher only": "--alpha 1 --irg 0",
     "logits and labels": "--irg 0",
@@ -29,6 +30,7 @@ OWN_BASELINE = {
     "ResNet18": "--student resnet18",
     "even light": "--light 0.1 --shading 0",
 }
+SLOW = ("a random start", "ResNet18")  # these get one seed, as do the rows with other teachers
 
 
 def main() -> None:
@@ -47,11 +49,11 @@ def main() -> None:
     rows |= {name: [*taught, *flags.split()] for name, flags in OWN_BASELINE.items()}
     once = {
         "self-distillation": ["--teacher", first / "student.safetensors"],
-        "mutual, with ResNet18": ["--teacher", "none", "--mutual", "resnet18"],
-        "two teachers, with ResNet18": [*taught, "--teacher", "resnet18"],
+        "mutual, with a second student": ["--teacher", "none", "--mutual", "mobilenet_v3_small"],
+        TWO: [*taught, "--teacher", args.work / "ResNet18/seed0/baseline.safetensors"],
     }
     rows |= {name: [*flags, "--no-baseline"] for name, flags in once.items()}
-    rows = {name: flags for name, flags in rows.items() if name == DEFAULT or re.search(args.rows, name)}
+    chosen = [name for name in rows if name == DEFAULT or re.search(args.rows, name)]
 
     def run(name: str, seed: int) -> Run:
         if (name, seed) == (DEFAULT, 0):
@@ -59,8 +61,11 @@ def main() -> None:
         folder = args.work if name == DEFAULT else args.work / name
         return distilled(args.data, folder / f"seed{seed}", f"--seed={seed}", *rows[name], *options)
 
+    if TWO in chosen:
+        run("ResNet18", 0)
+    seeds = dict.fromkeys(rows, args.seeds) | dict.fromkeys([*once, *SLOW], 1)
     with ThreadPoolExecutor(args.jobs) as pool:
-        started = {name: [pool.submit(run, name, n) for n in range(1 if name in once else args.seeds)] for name in rows}
+        started = {name: [pool.submit(run, name, seed) for seed in range(seeds[name])] for name in chosen}
     runs = {name: [each.result() for each in futures] for name, futures in started.items()}
     figures = {"teacher": scored(runs[DEFAULT][:1], "teacher"), "alone": scored(runs[DEFAULT], "baseline")}
     for name, found in runs.items():

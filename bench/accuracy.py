@@ -39,7 +39,7 @@ def right(runs: list[Run], role: str) -> np.ndarray:
 def scored(runs: list[Run], role: str) -> dict[str, Any]:
     entries = [run.summary()[role] for run in runs]
     figures = {name: entries[0][name] for name in ("architecture", "input")}
-    figures |= {name: [entry[name] for entry in entries] for name in ("val_acc", "test_acc", "test_auc")}
+    figures |= {name: [entry[name] for entry in entries] for name in ("val_acc", "test_acc", "test_auc", "seconds")}
     return figures | {"mean_test_acc": 100 * right(runs, role).mean()}
 
 

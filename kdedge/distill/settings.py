@@ -32,7 +32,7 @@ class Preset(NamedTuple):
 PRESETS = {
     "quick": Preset(Budget(7_900, 1, 10), Budget(19_000, 2, 30), views=2, side=160, teacher_scale=1),
     "standard": Preset(Budget(12_600, 2, 20), Budget(32_000, 8, 60), views=4, side=192, teacher_scale=4 / 3),
-    "long": Preset(Budget(25_000, 6, 40), Budget(160_000, 40, 200), views=32, side=224, teacher_scale=3 / 2, mixup=0.5),
+    "long": Preset(Budget(19_000, 6, 40), Budget(160_000, 40, 200), views=16, side=224, teacher_scale=3 / 2, mixup=0.5),
 }
 FEW_IMAGES = 10_000  # below this, early stages are left as pretrained: it is faster, and they would overfit
 

@@ -24,9 +24,12 @@ def distilled(data: Path, folder: Path, *options: Any) -> Run:
     if not (folder / SUMMARY).exists():
         started = time.perf_counter()
         command = [sys.executable, "-m", "kdedge", "distill", data, "-o", folder, "--resume", *options]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        with (folder / "minutes.txt").open("a") as file:
-            print((time.perf_counter() - started) / 60, file=file)
+        try:
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        finally:
+            if folder.is_dir():
+                with (folder / "minutes.txt").open("a") as file:
+                    print((time.perf_counter() - started) / 60, file=file)
     return Run(folder)
 
 

@@ -30,6 +30,8 @@ class Teacher:
         probe = self._images[np.arange(1)]
         self._network = _folded(device.place(copy.deepcopy(network)).eval().requires_grad_(False), probe)
         maps, logits = self._network.features(probe)
+        for layer in (layer for layer in self._network.modules() if type(layer) is nn.Conv2d):
+            layer.to(self._dtype)  # once, where autocast would do it for every batch
         self.grid, self.channels = grid_of(maps[-1]), maps[-1].shape[1]
         cells = self.grid[0] * self.grid[1]
         self._upper = np.triu_indices(cells)  # the relations are symmetric, so half of them are stored

@@ -17,7 +17,7 @@ from kdedge.distill.device import Device
 from kdedge.distill.settings import Settings
 
 MAX_REPEATS = 20
-GPU_PIXELS = 2**23
+GPU_PIXELS, CPU_PIXELS = 2**23, 2**19
 GPU_SHARE = 0.25  # of its free memory, that one set of images may take
 
 
@@ -27,7 +27,8 @@ class Images:
     def __init__(self, pixels: np.ndarray, device: Device) -> None:
         self._pixels, self.device = pixels, device
         # For a pass without gradients: enough to fill a GPU, or few enough for a CPU's cache.
-        self.batch = int(np.clip(GPU_PIXELS // (pixels.shape[2] * pixels.shape[3]), 1, 512)) if device.cuda else 8
+        room, most = (GPU_PIXELS, 512) if device.cuda else (CPU_PIXELS, 64)
+        self.batch = int(np.clip(room // (pixels.shape[2] * pixels.shape[3]), 1, most))
         fits = device.cuda and pixels.nbytes < GPU_SHARE * torch.cuda.mem_get_info(device.torch)[0]
         self._resident = torch.tensor(pixels, device=device.torch) if fits else None
 

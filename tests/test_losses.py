@@ -81,3 +81,8 @@ def test_t3_extreme_half_precision_logits_and_dead_maps_give_finite_losses_and_g
     total = sum(weight * value for weight, value in found.values())
     total.backward()
     assert len(found) == 4 and total.isfinite() and logits.grad.isfinite().all() and dead.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("classes, expected", [(2, 1), (5, 1), (6, 2), (100, 2)])
+def test_the_default_temperature_stops_at_two(classes, expected):
+    assert Settings().resolved(classes, 100, 100, 100).temperature == expected

@@ -1,6 +1,5 @@
 """Every setting of `kdedge distill`, and the presets that fill in those left open."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -98,7 +97,7 @@ class Settings:
     amp: str = setting("auto", "mixed precision; auto uses it where it is faster", choices=("auto", "on", "off"))
 
     temperature: float | None = setting(
-        None, "softens the probabilities (default: from 1 for two classes to 4 for many)", above=0, section="losses"
+        None, "softens the probabilities (default: 1, or 2 from six classes)", above=0, section="losses"
     )
     alpha: float = setting(0.7, "the teacher's share: 0 is labels only, 1 the teacher only", least=0, most=1)
     irg: float = setting(3.0, "the weight of the IRG loss", least=0)
@@ -141,7 +140,8 @@ class Settings:
             "views": preset.views,
             "mixup": preset.mixup,
             # Softening brings out how the wrong classes rank. With few of them it only asks for the teacher's margins.
-            "temperature": float(min(4, round(2 * math.log10(classes)))),
+            # Past 2, a small student spends itself on the teacher's least likely classes.
+            "temperature": 1.0 if classes <= 5 else 2.0,
             "lr": lr,
             "projector_lr": lr,
             "weight_decay": 5e-4 if sgd else 0.05,

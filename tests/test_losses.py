@@ -77,7 +77,9 @@ def test_t3_extreme_half_precision_logits_and_dead_maps_give_finite_losses_and_g
     logits = torch.tensor([[60000.0, -60000.0]] * 4).half().requires_grad_()
     dead = torch.zeros(4, 8, 3, 3).half().requires_grad_()
     student, teacher = summarise([dead] * 3, logits, (3, 3)), summarise([dead.detach()] * 3, -logits.detach(), (3, 3))
-    found = terms(student.logits, torch.eye(4, 2), [(student, teacher)], [teacher.logits], Settings(irg_form=form))
+    found = terms(
+        student.logits, torch.eye(4, 2), [(student, teacher)], [teacher.logits], Settings(irg=3, irg_form=form)
+    )
     total = sum(weight * value for weight, value in found.values())
     total.backward()
     assert len(found) == 4 and total.isfinite() and logits.grad.isfinite().all() and dead.grad.isfinite().all()
@@ -86,3 +88,20 @@ def test_t3_extreme_half_precision_logits_and_dead_maps_give_finite_losses_and_g
 @pytest.mark.parametrize("classes, expected", [(2, 1), (5, 1), (6, 2), (100, 2)])
 def test_the_default_temperature_stops_at_two(classes, expected):
     assert Settings().resolved(classes, 100, 100, 100).temperature == expected
+
+
+@pytest.mark.parametrize(
+    "classes, stated, expected",
+    [
+        (2, {}, 3),
+        (9, {}, 3),
+        (10, {}, 0),
+        (2, {"irg": 0}, 0),
+        (100, {"irg": 5}, 5),
+        (100, {"alpha": 0}, 3),
+        (100, {"irg_form": "graph"}, 3),
+        (100, {"projector": "conv"}, 3),
+    ],
+)
+def test_irg_is_off_for_many_classes_unless_a_setting_asks_for_it(classes, stated, expected):
+    assert Settings(**stated).resolved(classes, 100, 100, 100).irg == expected

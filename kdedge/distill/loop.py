@@ -151,7 +151,7 @@ def _epoch(
 ) -> dict[str, Any]:
     """Nothing in here waits for the GPU until the epoch is over."""
     views, device, optimizer = lesson.views, lesson.images.device, state.optimizer
-    settings = replace(lesson.settings, irg=lesson.settings.irg * _ramp(lesson.settings, state.history))
+    settings = replace(lesson.settings, irg=(lesson.settings.irg or 0) * _ramp(lesson.settings, state.history))
     number = _view_number(lesson, epoch)
     batches = _batches(lesson, epoch)
     steps = [batches[start : start + settings.accumulate] for start in range(0, len(batches), settings.accumulate)]

@@ -100,7 +100,7 @@ class Settings:
         None, "softens the probabilities (default: 1, or 2 from six classes)", above=0, section="losses"
     )
     alpha: float = setting(0.7, "the teacher's share: 0 is labels only, 1 the teacher only", least=0, most=1)
-    irg: float = setting(3.0, "the weight of the IRG loss", least=0)
+    irg: float | None = setting(None, "the weight of the IRG loss (default: 3, or 0 from ten classes)", least=0)
     irg_form: str = setting("relation", "which IRG loss", choices=("relation", "graph"))
     irg_ramp: bool = setting(True, "raise the IRG weight, twice at most, when validation stalls")
     projector: str = setting("none", "maps the student's channels before IRG", choices=("none", "conv", "conv-bn"))
@@ -134,6 +134,7 @@ class Settings:
         preset, sgd, frozen = PRESETS[self.preset], self.optimizer == "sgd", 3 if images < FEW_IMAGES else 0
         freeze = frozen * self.pretrained if self.freeze is None else self.freeze
         lr = self.lr or (5e-4 if self.pretrained else 2e-3) * (25 if sgd else 1)
+        asks_for_irg = not self.alpha or self.irg_form != "relation" or self.projector != "none"
         defaults = {
             "epochs": preset.student.epochs(rows),
             "teacher_epochs": preset.teacher.epochs(labelled_rows),
@@ -142,6 +143,8 @@ class Settings:
             # Softening brings out how the wrong classes rank. With few of them it only asks for the teacher's margins.
             # Past 2, a small student spends itself on the teacher's least likely classes.
             "temperature": 1.0 if classes <= 5 else 2.0,
+            # A few logits say little about an image, and IRG adds to them. Many say enough, and it only competes.
+            "irg": 3.0 if classes < 10 or asks_for_irg else 0.0,
             "lr": lr,
             "projector_lr": lr,
             "weight_decay": 5e-4 if sgd else 0.05,

@@ -24,12 +24,20 @@ def exposure(part, number, defect=False):
     return (photo(part, defect) * lamp + random.normal(0, 2, (48, 48))).clip(0, 255).astype(np.uint8)
 
 
-def write_station(root, parts=20, exposures=4):
+def write_station(root, parts=20, exposures=4, place=lambda part, number: ""):
     for part in range(2 * parts):
         for number in range(exposures):
             defect = part < parts
-            save(root / ("defect" if defect else "good") / f"{number}_p{part}.png", exposure(part, number, defect))
+            folder = root / place(part, number) / ("defect" if defect else "good")
+            save(folder / f"{number}_p{part}.png", exposure(part, number, defect))
     return root
+
+
+def place_of(part, number, held=("test",)):
+    """A split by part, but that one photo of every fifth part has strayed from train."""
+    if part % 5 == 0:
+        return "train" if number else held[-1]
+    return held[part % 5 - 1] if part % 5 <= len(held) else "train"
 
 
 def part_of(sample):
@@ -65,11 +73,25 @@ def test_made_splits_keep_a_part_together_and_say_so(tmp_path):
     assert found["provable_escape"]["defective_parts"] == found["classes"]["defect"]["test"] / 4
 
 
-def test_the_users_own_groups_and_splits_stand(tmp_path):
-    for split in ("train", "test"):
-        write_station(tmp_path / split, parts=6 if split == "train" else 3)
-    assert {sample.split for sample in survey(tmp_path).samples if sample.retaken} == {"train", "val"}
-    assert not any(sample.retaken for sample in survey(tmp_path, Selection(group=r"_(p\d+)")).samples)
+def test_the_users_own_groups_stand(tmp_path):
+    samples = survey(write_station(tmp_path), Selection(group="(.+)")).samples
+    assert len({sample.group for sample in samples}) == 160 and not any(sample.retaken for sample in samples)
+
+
+@pytest.mark.parametrize("held", [["val"], ["test"], ["val", "test"]])
+def test_in_the_users_own_splits_a_retake_of_an_earlier_part_is_not_scored(tmp_path, held):
+    write_station(tmp_path, place=lambda part, number: place_of(part, number, held))
+    samples = survey(tmp_path).samples
+    assert all(sample.file.startswith(sample.split) for sample in samples if not sample.file.startswith("train"))
+    strays = {sample.file for sample in samples if sample.split in held and int(part_of(sample)[1:-4]) % 5 == 0}
+    assert len(strays) == 8 and {sample.file for sample in samples if sample.leaked} >= strays
+    scored = [sample for sample in samples if not sample.leaked]
+    assert len(scored) == 152 and len({(part_of(sample), sample.split) for sample in scored}) == 40
+
+
+def test_a_val_of_nothing_but_retakes_is_refused_with_the_cause(tmp_path):
+    write_station(tmp_path, place=lambda part, number: "train" if number else "val")
+    assert "each one in val repeats a picture or part" in survey(tmp_path).problems[0]
 
 
 def test_a_later_photo_of_a_part_joins_its_split(tmp_path):
@@ -79,8 +101,9 @@ def test_a_later_photo_of_a_part_joins_its_split(tmp_path):
     assert places[0] == places[1] and not any(sample.leaked for sample in later.samples)
 
 
-def test_the_gate_counts_a_part_once(small, tmp_path):
-    data = write_station(tmp_path / "data")
+@pytest.mark.parametrize("split", [{}, {"place": place_of}], ids=["made", "own"])
+def test_the_gate_counts_a_part_once_and_no_trained_part(small, tmp_path, split):
+    data = write_station(tmp_path / "data", **split)
     distill(data, tmp_path / "run", **small | {"baseline": False})
     run = distill(data, tmp_path / "run", resume=True)
     report = bench(export(run.folder, tmp_path / "bundle").folder, data, Limits(max_escape=50))

@@ -90,7 +90,7 @@ def _warnings(record: dict[str, Any]) -> list[str]:
         )
     if record["retakes"]["photos"]:
         warnings.append(
-            "{photos} photos seem to show only {parts} parts, each of which is kept in one split and counted once. "
+            "{photos} photos seem to show only {parts} parts, each of which is used in one split and counted once. "
             "If the file names tell the part, --group is surer.".format(**record["retakes"])
         )
     for split in ("val", "test"):

@@ -22,21 +22,17 @@ FEWEST_PARTS = 3  # one for each split
 
 
 def with_retakes(items: Sequence[Item], facts: Sequence[Facts], labels: Sequence[int]) -> list[Item]:
-    """The items, with a group for each part's photos. The user's own groups, val and test are left as they are."""
-    loose = [not item.group and item.split not in ("val", "test") for item in items]
+    """The items, with a group for each part's photos, in whichever splits they lie. The user's own groups stand."""
     classes: dict[int, dict[str, Signature]] = defaultdict(dict)
-    for each, label, free in zip(facts, labels, loose):
-        if free:
+    for item, each, label in zip(items, facts, labels):
+        if not item.group:
             classes[label][each.pixel_hash] = each.signature
     groups: dict[str, str] = {}
     for pictures in classes.values():
         hashes = sorted(pictures)  # so that the files' names and order do not matter
         for part in retakes([pictures[name] for name in hashes]):
             groups |= {hashes[index]: RETAKES + hashes[part[0]][:16] for index in part}
-    return [
-        item._replace(group=groups.get(each.pixel_hash)) if free else item
-        for item, each, free in zip(items, facts, loose)
-    ]
+    return [item._replace(group=item.group or groups.get(each.pixel_hash)) for item, each in zip(items, facts)]
 
 
 def retakes(signatures: Sequence[Signature]) -> list[np.ndarray]:

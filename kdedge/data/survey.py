@@ -70,8 +70,7 @@ def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier 
     given = {item.split for item in items}
     made = [split for split in ("val", "test") if split not in given]
     keys = [item.group or each.pixel_hash for item, each in zip(items, facts)]
-    if made:
-        items = with_retakes(items, facts, labels)
+    items = with_retakes(items, facts, labels)
     units = _units(copies, items)
     splits = assign_splits(units, keys, labels, _fixed(items, facts, earlier, made), made)
     samples = []
@@ -114,6 +113,12 @@ def _class_problems(classes: Sequence[str], samples: Sequence[Sample]) -> list[s
     missing = [repr(name) for label, name in enumerate(classes) if label not in trained]
     if missing:
         return [f"No training image has the class {some(missing)}. Mend the name if it is misspelt, or add images."]
-    if not any(sample.split == "val" and not sample.leaked for sample in samples):
+    leaked = [sample.leaked for sample in samples if sample.split == "val"]
+    if not leaked:
         return ["No image is left for validation: a class needs two different photos, of two parts, or more."]
+    if all(leaked):
+        return [
+            "No image is left for validation: each one in val repeats a picture or part that is trained on. "
+            "Put other parts in val, or put all photos in CLASS/ and leave the split to kdedge."
+        ]
     return []

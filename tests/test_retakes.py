@@ -74,7 +74,7 @@ def test_made_splits_keep_a_part_together_and_say_so(tmp_path):
 
 
 def test_the_users_own_groups_stand(tmp_path):
-    samples = survey(write_station(tmp_path), Selection(group="(.+)")).samples
+    samples = survey(write_station(tmp_path), Selection(group=".*/.*")).samples
     assert len({sample.group for sample in samples}) == 160 and not any(sample.retaken for sample in samples)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from accuracy import distilled, gain, right, scored
 from record import store
 
-from kdedge.model.run import Run
+from kdedge.runs.run import Run
 
 DEFAULT = "logits, labels and IRG"
 LIVE = "fresh views, as with a live teacher"

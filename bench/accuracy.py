@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from record import store
 
-from kdedge.model.run import ROLES, SUMMARY, Run
+from kdedge.runs.run import SUMMARY, Run
 from kdedge.stats import paired_interval
 
 
@@ -40,15 +40,17 @@ def right(runs: list[Run], role: str) -> np.ndarray:
 
 
 def scored(runs: list[Run], role: str) -> dict[str, Any]:
-    entries = [run.summary()[role] for run in runs]
-    figures = {name: entries[0][name] for name in ("architecture", "input")}
-    figures |= {name: [entry[name] for entry in entries] for name in ("val_acc", "test_acc", "test_auc", "seconds")}
+    entries = [run.summary().networks[role] for run in runs]
+    figures = {name: getattr(entries[0], name) for name in ("architecture", "input")}
+    figures |= {
+        name: [getattr(entry, name) for entry in entries] for name in ("val_acc", "test_acc", "test_auc", "seconds")
+    }
     return figures | {"mean_test_acc": 100 * right(runs, role).mean()}
 
 
 def gain(runs: list[Run], over: np.ndarray) -> dict[str, float]:
     """The students' lead, with an interval that resamples the test parts."""
-    parts = [sample.group or sample.pixel_hash for sample in runs[0].split("test")]
+    parts = [sample.part for sample in runs[0].split("test")]
     return dict(zip(("points", "low", "high"), paired_interval(right(runs, "student") - over, parts)))
 
 
@@ -63,12 +65,12 @@ def main() -> None:
     for seed in range(args.seeds):
         teacher = ["--teacher", args.work / "seed0"] if seed and "--teacher" not in options else []
         runs.append(distilled(args.data, args.work / f"seed{seed}", f"--seed={seed}", *teacher, *options))
-    figures = {role: scored(runs, role) for role in ROLES if runs[0].summary()[role]}
+    figures = {role: scored(runs, role) for role in runs[0].summary().networks}
     if "baseline" in figures:
         figures["gain"] = gain(runs, right(runs, "baseline"))
-    figures["gpu_mb"] = runs[0].summary().get("gpu_mb")
+    figures["gpu_mb"] = runs[0].summary().gpu_mb
     paths = ("weights", "teacher")
-    figures["settings"] = {name: value for name, value in runs[0].settings.items() if name not in paths}
+    figures["settings"] = {name: value for name, value in vars(runs[0].settings).items() if name not in paths}
     minutes = [sum(map(float, (run.folder / "minutes.txt").read_text().split())) for run in runs]
     store(
         "accuracy",

@@ -28,13 +28,14 @@ from record import store
 from torchvision import transforms
 
 from kdedge import Classifier
-from kdedge.data.decode import read_image
-from kdedge.data.pixels import Preprocess, to_pixels
+from kdedge.edge.images.decode import read_image
+from kdedge.edge.images.pixels import Preprocess, to_pixels
+from kdedge.edge.stopwatch import median_ms
 from kdedge.export import export
-from kdedge.model.graph import to_onnx
-from kdedge.model.network import TIMM_NAMES, build
-from kdedge.model.run import Run
-from kdedge.runtime.stopwatch import median_ms
+from kdedge.models.graph import to_onnx
+from kdedge.models.network import TIMM_NAMES, build
+from kdedge.records import dump
+from kdedge.runs.run import Run
 
 FRAMES = {"300x300": (300, 300), "2448x2048": (2448, 2048)}
 THREADS = sorted({1, os.cpu_count() or 1})
@@ -67,11 +68,11 @@ def stock(architecture: str, width: int, height: int) -> Iterator[tuple[str, Pre
 
 def hand_tuned(architecture: str, folder: Path, runtimes: bool = True) -> Iterator[tuple[str, Prepare]]:
     """One channel at 224 pixels, with kdedge's own resize and graph, on ONNX Runtime (float and INT8) and OpenVINO."""
-    spec, exact, coarse = Preprocess(224, 224, 1), folder / "peer.onnx", folder / "peer.int8.onnx"
-    exact.write_bytes(to_onnx(build(architecture, 2, spec, pretrained=True), "ab"))
+    preprocess, exact, coarse = Preprocess(224, 224, 1), folder / "peer.onnx", folder / "peer.int8.onnx"
+    exact.write_bytes(to_onnx(build(architecture, 2, preprocess, pretrained=True), "ab"))
 
     def prepare(decide: Callable[[np.ndarray], int]) -> Prepare:
-        return lambda frame: lambda: decide(to_pixels(frame, spec)[None].astype(np.float32))
+        return lambda frame: lambda: decide(to_pixels(frame, preprocess)[None].astype(np.float32))
 
     for threads in THREADS:
         yield f"onnxruntime, {threads} threads", prepare(session(str(exact), threads))
@@ -108,11 +109,11 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # more only fight with ONNX Runtime's
-    run, spec, student = args.run, args.run.student_input, args.run.settings["student"]
+    run, preprocess, student = args.run, args.run.student_input, args.run.settings.student
     with tempfile.TemporaryDirectory() as scratch:
         entrants = {
             "kdedge": ours(run, Path(scratch, "bundle")),
-            "stock, same network and size": stock(student, spec.width, spec.height),
+            "stock, same network and size": stock(student, preprocess.width, preprocess.height),
             "stock, 224": stock("mobilenet_v3_small", 224, 224),
             "hand-tuned, 224": hand_tuned("mobilenet_v3_small", Path(scratch)),
             "teacher, 224": hand_tuned("resnet50", Path(scratch), runtimes=False),
@@ -131,8 +132,8 @@ def main() -> None:
             for own in best
             if own.startswith("kdedge")
         }
-    models = {each.folder.name: each.summary()["student"] for each in (run, *args.shrunk)}
-    store("frames", run.source.name, {"models": models, "teacher": run.summary()["teacher"], **figures})
+    models = {each.folder.name: dump(each.summary().student) for each in (run, *args.shrunk)}
+    store("frames", run.source.name, {"models": models, "teacher": dump(run.summary().teacher), **figures})
 
 
 if __name__ == "__main__":

@@ -14,9 +14,9 @@ from record import store
 
 from kdedge import Classifier
 from kdedge.bench import Limits, bench
-from kdedge.bench.images import Examination
+from kdedge.bench.evaluation import Evaluation
 from kdedge.bench.timing import Timing
-from kdedge.data.items import Selection
+from kdedge.edge.images.items import Selection
 
 
 def overhead(args: argparse.Namespace) -> dict[str, Any]:
@@ -25,10 +25,10 @@ def overhead(args: argparse.Namespace) -> dict[str, Any]:
     The difference from a bare `predict` loop is given too, but a machine's drift is larger than the overhead.
     """
     classifier = Classifier(args.bundle, threads=args.threads)
-    examination = Examination(classifier)
-    examination.choose(args.data, Selection(), classifier.classes)
-    examination.run()
-    frames = examination.frames
+    evaluation = Evaluation(classifier)
+    evaluation.choose(args.data, Selection(), classifier.classes)
+    evaluation.run()
+    frames = evaluation.frames
     prepared, decided = classifier.prepare(frames[0], "bgr"), classifier.predict(frames[0], "bgr")
     idle = SimpleNamespace(prepare=lambda *_: prepared, infer=lambda _: None, decide=lambda *_: decided)
 
@@ -80,7 +80,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
     manifest = Classifier(args.bundle).bundle.manifest
-    setting = {"threads": args.threads} | {name: manifest[name] for name in ("architecture", "preprocess")}
+    setting = {"threads": args.threads} | {
+        "architecture": manifest.architecture,
+        "preprocess": manifest.preprocess._asdict(),
+    }
     for name in [args.only] if args.only else halves:
         store("gate", name, halves[name](args) | setting)
 

@@ -13,12 +13,12 @@ import numpy as np
 from record import store
 
 from kdedge.data.cache import load_pixels
-from kdedge.data.decode import read_image
+from kdedge.edge.bundle import GRAPHS
+from kdedge.edge.images.decode import read_image
 from kdedge.export import export
-from kdedge.export.qdq import Quantiser
-from kdedge.model.graph import graph_logits, latencies
-from kdedge.model.run import Run
-from kdedge.runtime.bundle import GRAPHS
+from kdedge.export.bundling.qdq import Quantiser
+from kdedge.models.graph import graph_logits, latencies
+from kdedge.runs.run import Run
 
 
 def measure(folder: Path, data: Path) -> dict[str, Any]:
@@ -28,19 +28,19 @@ def measure(folder: Path, data: Path) -> dict[str, Any]:
         bundle = export(folder, scratch, network="student", int8=True, data=data)
         seconds = time.perf_counter() - started
         graphs = {name: bundle.read(GRAPHS[name]) for name in bundle.precisions}
-    spec, train, test = bundle.preprocess, run.split("train"), run.split("test")
-    plain = Quantiser(graphs["fp32"], load_pixels(data, train[:: 1 + len(train) // 256], spec))
+    preprocess, train, test = bundle.preprocess, run.split("train"), run.split("test")
+    plain = Quantiser(graphs["fp32"], load_pixels(data, train[:: 1 + len(train) // 256], preprocess))
     graphs["int8_every_layer"] = plain.graph(plain.layers)
-    pixels, labels = load_pixels(data, test, spec), np.array([sample.label for sample in test])
+    pixels, labels = load_pixels(data, test, preprocess), np.array([sample.label for sample in test])
     answers = {name: graph_logits(graph, pixels).argmax(axis=1) for name, graph in graphs.items()}
-    times = latencies([(graph, spec) for graph in graphs.values()], read_image(data / test[0].file))
+    times = latencies([(graph, preprocess) for graph in graphs.values()], read_image(data / test[0].file))
     return {
-        "architecture": bundle.manifest["architecture"],
-        "input": f"{spec.width}x{spec.height}",
+        "architecture": bundle.manifest.architecture,
+        "input": preprocess.size,
         "test_images": len(test),
         "layers": len(plain.layers),
-        "layers_left_in_float": len(bundle.manifest["int8_float_layers"]),
-        "objection": bundle.precisions["int8"].objection,
+        "layers_left_in_float": len(bundle.manifest.int8_float_layers),
+        "unfit": bundle.precisions["int8"].unfit,
         "export_seconds": round(seconds),
         "graphs": {
             name: {

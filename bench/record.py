@@ -10,9 +10,9 @@ from typing import Any
 
 from filelock import FileLock
 
+from kdedge.edge import board
+from kdedge.edge.backends.onnx_backend import usable_cores
 from kdedge.files import read_json, write_json
-from kdedge.runtime import board
-from kdedge.runtime.onnx_backend import usable_cores
 
 
 def store(benchmark: str, case: str, figures: dict[str, Any]) -> None:

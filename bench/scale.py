@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 from record import store
 
-from kdedge.model.run import Run
+from kdedge.runs.run import Run
 
 KDEDGE = [sys.executable, "-m", "kdedge"]
 

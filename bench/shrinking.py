@@ -7,10 +7,11 @@ import argparse
 
 from record import store
 
-from kdedge.declare import flag
 from kdedge.distill.findings import lead
-from kdedge.files import read_json
-from kdedge.model.run import SHRINK, Run
+from kdedge.records import dump
+from kdedge.runs.declare import flag
+from kdedge.runs.run import Run
+from kdedge.runs.shrinking import read_search
 
 
 def main() -> None:
@@ -18,15 +19,15 @@ def main() -> None:
     parser.add_argument("run", type=Run)
     parser.add_argument("shrunk", type=Run)
     args = parser.parse_args()
-    record, role = read_json(args.shrunk.folder / SHRINK), args.run.best_role()
+    record, role = dump(read_search(args.shrunk.folder)), args.run.best_role()
     drop = lead(args.run.logits(role, "test"), args.shrunk.logits("student", "test"), args.run.split("test"))
     columns = ("parent", "move", "input", "size_mb", "latency_ms", "val_acc")
     figures = {
         "start": role,
         "chosen": record["chosen"],
         "test_acc": {
-            role: args.run.summary()[role]["test_acc"],
-            "chosen": args.shrunk.summary()["student"]["test_acc"],
+            role: args.run.summary().networks[role].test_acc,
+            "chosen": args.shrunk.summary().student.test_acc,
         },
         "estimated_drop": record["drop"],
         "test_drop": dict(zip(("points", "low", "high"), drop)),

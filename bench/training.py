@@ -25,9 +25,9 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from kdedge.distill.device import Device
-from kdedge.distill.learners import freeze
-from kdedge.model.network import build
-from kdedge.model.run import Run
+from kdedge.distill.task import freeze
+from kdedge.models.network import build
+from kdedge.runs.run import Run
 
 PEERS = ("plain", "tuned", "timm")
 
@@ -56,9 +56,9 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
     where = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     layout = torch.channels_last if tuned else torch.contiguous_format
     torch.backends.cudnn.benchmark = tuned
-    new = run.settings["student"], len(run.classes), run.student_input, True, run.settings["weights"]
-    networks = Run(source).network("teacher"), build(*new, light=run.record["light"])
-    freeze(networks[1], run.settings["freeze"] * tuned)
+    new = run.settings.student, len(run.classes), run.student_input, True, run.settings.weights
+    networks = Run(source).network("teacher"), build(*new, normalisation=run.record.normalisation)
+    freeze(networks[1], run.settings.freeze * tuned)
     # On a GPU, bfloat16 spares the peers a gradient scaler.
     dtypes = [
         torch.float32 if not device else torch.bfloat16 if device.cuda else device.dtype(each) for each in networks
@@ -66,8 +66,11 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
     teacher, student = (
         Resized(each.to(where, memory_format=layout), dtype, layout) for each, dtype in zip(networks, dtypes)
     )
-    spec = max((each.preprocess for each in networks), key=lambda each: each.width)
-    base = [*[transforms.Grayscale()] * (spec.channels == 1), transforms.Resize((spec.height, spec.width))]
+    preprocess = max((each.preprocess for each in networks), key=lambda each: each.width)
+    base = [
+        *[transforms.Grayscale()] * (preprocess.channels == 1),
+        transforms.Resize((preprocess.height, preprocess.width)),
+    ]
     varied = [transforms.RandomHorizontalFlip(), transforms.RandomVerticalFlip(), transforms.ColorJitter(0.2, 0.2)]
     workers = min(8, (os.cpu_count() or 1) - 1) if tuned and where.type == "cuda" else 0  # on a CPU they only compete
     options = {"batch_size": 32, "num_workers": workers, "persistent_workers": workers > 0, "pin_memory": workers > 0}
@@ -80,7 +83,7 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
         for split, steps in (("train", base + varied), ("val", base))
     )
     optimizer = torch.optim.AdamW(
-        [each for each in student.parameters() if each.requires_grad], run.settings["lr"], fused=tuned
+        [each for each in student.parameters() if each.requires_grad], run.settings.lr, fused=tuned
     )
     task = LogitDistillationTask(
         student,
@@ -133,7 +136,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.peer:
         return print(json.dumps(peer(args.peer[0], args.run.folder, Path(args.peer[1]), args.epochs)))
-    given = {"epochs": args.epochs, "size": args.size, "weights": args.run.settings["weights"]}
+    given = {"epochs": args.epochs, "size": args.size, "weights": args.run.settings.weights}
     stated = [f"--{name}={value}" for name, value in given.items() if value]
     seconds, accuracy, peers = {}, [], {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -142,18 +145,18 @@ def main() -> None:
             command = ["-m", "kdedge", "distill", args.run.source, "-o", folder, f"--seed={seed}"]
             command += ["--teacher", args.run.folder, "--no-baseline", *stated]
             seconds[f"kdedge, {case}"], _ = timed(*command, env=os.environ | {"KDEDGE_CACHE": scratch})
-            accuracy.append({name: Run(folder).summary()["student"][name] for name in ("val_acc", "test_acc")})
+            accuracy.append({name: getattr(Run(folder).summary().student, name) for name in ("val_acc", "test_acc")})
         run = Run(folder)
-        epochs = run.settings["epochs"]
+        epochs = run.settings.epochs
         for kind in PEERS:
             count = (args.plain_epochs if kind == "plain" else None) or args.peer_epochs or epochs
             wall, output = timed(__file__, args.run.folder, "--epochs", count, "--peer", kind, folder)
             peers[kind] = json.loads(output)
             seconds[kind] = wall + (epochs - count) * min(peers[kind]["epoch_seconds"])
-        figures = {name: run.summary()[name]["input"] for name in ("teacher", "student")}
+        figures = {name: run.summary().networks[name].input for name in ("teacher", "student")}
     figures |= {
         "epochs": epochs,
-        "views": run.settings["views"],
+        "views": run.settings.views,
         "seconds": seconds,
         "kdedge": accuracy,
         "peers": peers,

@@ -5,7 +5,7 @@
 FROM python:3.12-slim AS pyz
 COPY kdedge /src/kdedge
 WORKDIR /src
-RUN python -c "from kdedge.export.pyz import build_pyz; open('/kdedge.pyz', 'wb').write(build_pyz())"
+RUN python -c "from kdedge.export.bundling.pyz import build_pyz; open('/kdedge.pyz', 'wb').write(build_pyz())"
 
 FROM nvcr.io/nvidia/l4t-base:r32.7.1
 ENV PATH=/usr/local/cuda/bin:$PATH LANG=C.UTF-8

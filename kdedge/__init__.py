@@ -1,4 +1,7 @@
-"""Distil, export and gate image classifiers for factory lines."""
+"""Distil, export and gate image classifiers for factory lines.
+
+The modules in this folder go to the device, so they stay valid on Python 3.6.
+"""
 
 import os
 import sys
@@ -8,7 +11,7 @@ from kdedge.errors import KdedgeError as KdedgeError
 from kdedge.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from kdedge.runtime.classifier import Classifier as Classifier
+    from kdedge.edge.classifier import Classifier as Classifier
 
 __version__ = "0.1.0"
 
@@ -16,4 +19,4 @@ __version__ = "0.1.0"
 if hasattr(os, "uname") and os.uname().machine == "aarch64" and sys.version_info < (3, 7):
     os.environ.setdefault("OPENBLAS_CORETYPE", "ARMV8")
 
-export_lazily(__name__, Classifier="kdedge.runtime.classifier")
+export_lazily(__name__, Classifier="kdedge.edge.classifier")

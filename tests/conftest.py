@@ -23,7 +23,7 @@ def weights(tmp_path_factory):
     import torch
     from safetensors.torch import save_file
 
-    from kdedge.model.network import TIMM_NAMES
+    from kdedge.models.network import TIMM_NAMES
 
     folder = tmp_path_factory.mktemp("weights")
     torch.manual_seed(0)

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 import pytest
 
-from kdedge.data.pixels import Preprocess
-from kdedge.export.half import to_half
-from kdedge.export.qdq import Quantiser
+from kdedge.edge.images.pixels import Preprocess
+from kdedge.export.bundling.half import to_half
+from kdedge.export.bundling.qdq import Quantiser
 from kdedge.files import read_json, write_json
 from tests.doubles.cuda import make_driver
 from tests.doubles.trt import modules
@@ -39,15 +39,15 @@ def run(*command, cwd=None, **environment):
     )
 
 
-def full_bundle(folder, weight=0.1, **objections):
+def full_bundle(folder, weight=0.1, **unfit):
     """The tiny bundle in fp32, fp16 and int8."""
-    spec = Preprocess(16, 16, 1)
-    graph = linear_graph([[-weight], [weight]], [128 * weight, -128 * weight], spec)
+    preprocess = Preprocess(16, 16, 1)
+    graph = linear_graph([[-weight], [weight]], [128 * weight, -128 * weight], preprocess)
     quantiser = Quantiser(graph, np.full((1, 1, 16, 16), 254, np.uint8))
     tiny_bundle(folder, graphs={"fp32": graph, "fp16": to_half(graph), "int8": quantiser.graph(quantiser.layers)})
     manifest = read_json(folder / "manifest.json")
-    for name, objection in objections.items():
-        manifest["precisions"][name]["objection"] = objection
+    for name, reason in unfit.items():
+        manifest["precisions"][name]["unfit"] = reason
     write_json(folder / "manifest.json", manifest)
     return folder
 

@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 
 from kdedge.bench import timing
-from kdedge.data.decode import pixel_hash
-from kdedge.data.familiar import Familiar
-from kdedge.data.items import Selection
-from kdedge.data.pixels import Preprocess
-from kdedge.data.sample import Sample
+from kdedge.edge.backends.onnx_backend import OnnxBackend
+from kdedge.edge.familiar import Familiar
+from kdedge.edge.images.decode import pixel_hash
+from kdedge.edge.images.pixels import Preprocess
+from kdedge.edge.parts import Sample, Seen
 from kdedge.files import sha256, write_json
-from kdedge.model import run
-from kdedge.runtime.onnx_backend import OnnxBackend
+from kdedge.runs import run
+from kdedge.runs.settings import Settings
 
 DARK, BRIGHT = 60, 200  # a defect and a good part
 _seeds = count()
@@ -58,7 +58,7 @@ class Device:
 
         monkeypatch.setattr(OnnxBackend, "infer", costly)
         # One core, so that no trial of thread counts, which runs on the real clock, adds frames.
-        monkeypatch.setattr("kdedge.runtime.onnx_backend.usable_cores", lambda: 1)
+        monkeypatch.setattr("kdedge.edge.backends.onnx_backend.usable_cores", lambda: 1)
         monkeypatch.setattr(timing, "perf_counter", self._read)
         monkeypatch.setattr(timing, "sleep", self._sleep)
 
@@ -96,21 +96,23 @@ def tiny_run(folder, data, monkeypatch, classes=("defect", "good"), edge=128):
         if path.parent.name in classes:
             frames.append(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE))
             name, hashes = path.relative_to(data), (sha256(path.read_bytes()), pixel_hash(frames[-1]))
-            samples.append(Sample(name.as_posix(), classes.index(path.parent.name), name.parts[0], None, *hashes))
-    record = {
-        "format": run.FORMAT,
-        "data": {"source": str(data), "root": str(data)},
-        "classes": classes,
-        "good": ["good"],
-        "selection": Selection()._asdict(),
-        "familiar": Familiar([8], [0, 255], [0, 255])._asdict(),
-        "inputs": dict.fromkeys(["teacher", "student"], Brightness.preprocess._asdict()),
-        "teachers": 1,
-        "settings": {"teacher": ["resnet50"], "edge": edge},
-        "also_seen": {"files": [], "pixels": [], "groups": []},
-    }
-    write_json(folder / run.RECORD, record)
-    write_json(folder / run.SPLIT, [sample._asdict() for sample in samples])
+            samples.append(
+                Sample(name.as_posix(), classes.index(path.parent.name), name.parts[0], None, hashes[1], *hashes)
+            )
+    record = run.RunRecord(
+        data=run.DataPlace(str(data), str(data)),
+        classes=classes,
+        good=["good"],
+        familiar=Familiar([8], [0, 255], [0, 255]),
+        normalisation=(0.5, 0.25),
+        inputs=run.Inputs(Brightness.preprocess, Brightness.preprocess),
+        smallest_input=(16, 16),
+        teachers=1,
+        also_seen=Seen(),
+        asked=Settings(),
+        settings=Settings(seed=edge).resolved(2, 2, 2, 2),  # the seed carries the edge to `Run.network` below
+    )
+    run.write_run(folder, samples, record)
     summary = {"gain": {"split": "test", "points": 1.5, "low": -0.5, "high": 3.5}, "findings": ["A <plain> finding."]}
     tests = np.array([frame for frame, sample in zip(frames, samples) if sample.split == "test"])
     for rank, role in enumerate(run.ROLES):
@@ -121,5 +123,5 @@ def tiny_run(folder, data, monkeypatch, classes=("defect", "good"), edge=128):
         history = [{"epoch": n, "train_acc": 70 + n, "val_acc": 68 + n, **dict.fromkeys(losses, 1 / n)} for n in (1, 2)]
         write_json(folder / run.HISTORIES[role], history)
     write_json(folder / run.SUMMARY, summary)
-    monkeypatch.setattr(run.Run, "network", lambda self, role: Brightness(self.settings["edge"], self.classes))
+    monkeypatch.setattr(run.Run, "network", lambda self, role: Brightness(self.settings.seed, self.classes))
     return folder

@@ -11,16 +11,19 @@ import pytest
 
 from kdedge import Classifier
 from kdedge.cli import main
-from kdedge.declare import to_toml
 from kdedge.distill import distill
-from kdedge.distill.course import Course
+from kdedge.distill.datamodule import DataModule
 from kdedge.distill.device import Device
 from kdedge.distill.evaluation import evaluate
-from kdedge.distill.settings import Settings
+from kdedge.edge.report import read_report
 from kdedge.files import read_json
-from kdedge.model.run import ROLES, Run
+from kdedge.runs.declare import to_toml
+from kdedge.runs.run import ROLES, Run
 
-RELEASES = {"format 1": "c892ea9102d491a0e0239b71c0e345a499845a3b"}
+RELEASES = {
+    "format 1": "c892ea9102d491a0e0239b71c0e345a499845a3b",
+    "format 2": "48bd7c6d2b4779c442dc94d0cfff3551306a01c1",
+}
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -40,15 +43,16 @@ def stored(request, tmp_path_factory, parts, small):
 
 def test_they_open_whole_and_give_the_same_answers(stored, parts, tmp_path):
     run = Run(stored / "run")
-    course = Course(run, Settings(**run.settings), Device("cpu"))
+    data_module = DataModule(run, run.settings, Device("cpu"))
     for role in ROLES:
         network = run.network(role)
-        found = evaluate(network, course.images("test", network.preprocess))
+        found = evaluate(network, data_module.images("test", network.preprocess))
         assert np.allclose(found, run.logits(role, "test"), atol=1e-3)
 
     report, again = read_json(stored / "report.json"), tmp_path / "again.json"
     assert main(["bench", str(stored / "bundle"), str(parts), "--report", str(again)]) == 0
-    assert read_json(again)["confusion"] == report["confusion"]
+    assert [read_json(again)[key] for key in ("confusion", "release_id")] == [report["confusion"], report["release_id"]]
+    assert read_report(stored / "report.json").as_json()["answers"] == report["answers"]
     assert main(["export", str(run.folder), "-o", str(tmp_path / "bundle")]) == 0
     old, new = (Classifier(each / "bundle").predict(run.path(run.split("test")[0])) for each in (stored, tmp_path))
     assert new.probabilities == pytest.approx(old.probabilities, abs=1e-4)
@@ -56,6 +60,7 @@ def test_they_open_whole_and_give_the_same_answers(stored, parts, tmp_path):
         assert main(["report", str(each)]) == main(["compare", str(each)]) == 0
 
     # An unfinished run goes on with the pooling that it began with.
+    pool = run.network("teacher").pool
     for name in ("summary.json", "teacher.safetensors"):
         (run.folder / name).unlink()
-    assert distill(parts, run.folder, resume=True).network("teacher").pool == "avg"
+    assert distill(parts, run.folder, resume=True).network("teacher").pool == pool

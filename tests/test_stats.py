@@ -8,7 +8,7 @@ from scipy import stats as scipy
 
 from kdedge import stats
 from kdedge.bench.checks import judge
-from kdedge.bench.tally import Tally
+from kdedge.bench.histogram import Histogram
 
 confidences = st.sampled_from([50, 90, 95, 99, 99.9])
 
@@ -102,13 +102,15 @@ def test_the_paired_interval_is_near_the_normal_one_on_many_images():
 @given(st.integers(1, 4000), st.integers(0, 99))
 def test_the_histogram_is_never_below_the_sorted_timings_nor_far_above(count, seed):
     times = np.random.default_rng(seed).lognormal(1, 2, count)
-    tally = Tally()
+    histogram = Histogram()
     for chunk in np.array_split(times, min(count, 3)):
-        tally.add(chunk)
+        histogram.add(chunk)
     for percent in (50, 90, 99, 100):
-        assert 1 - 1e-12 <= tally.percentile(percent) / np.percentile(times, percent, method="inverted_cdf") <= 1.0051
+        assert (
+            1 - 1e-12 <= histogram.percentile(percent) / np.percentile(times, percent, method="inverted_cdf") <= 1.0051
+        )
     slowest = int((scipy.binom.cdf(np.arange(count), count, 0.01) < 0.05).sum()) - 1
     if slowest < 1:
-        assert tally.bound(99, 95) is None
+        assert histogram.bound(99, 95) is None
     else:
-        assert 1 - 1e-12 <= tally.bound(99, 95) / np.sort(times)[-slowest] <= 1.0051
+        assert 1 - 1e-12 <= histogram.bound(99, 95) / np.sort(times)[-slowest] <= 1.0051

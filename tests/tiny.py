@@ -6,27 +6,32 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from kdedge.data.familiar import Familiar
-from kdedge.data.items import Selection
-from kdedge.data.pixels import Preprocess
-from kdedge.export.pyz import NAME, build_pyz
+from kdedge.edge.backends.onnx_backend import OnnxBackend
+from kdedge.edge.bundle import CHECKS, FORMAT, GRAPHS, INPUT, MANIFEST, Precision, Validation
+from kdedge.edge.familiar import Familiar
+from kdedge.edge.images.items import Selection
+from kdedge.edge.images.pixels import Preprocess
+from kdedge.export.bundling.pyz import NAME, build_pyz
 from kdedge.files import sha256, write_json
-from kdedge.runtime.bundle import CHECKS, FORMAT, GRAPHS, INPUT, MANIFEST, OUTPUT, Precision
-from kdedge.runtime.onnx_backend import OnnxBackend
+from kdedge.records import dump
 
 
-def linear_graph(weight, bias, spec):
+def linear_graph(weight, bias, preprocess):
     """logits = weight @ (each channel's mean) + bias."""
     nodes = [
         helper.make_node("GlobalAveragePool", [INPUT], ["mean"]),
         helper.make_node("Flatten", ["mean"], ["flat"]),
-        helper.make_node("Gemm", ["flat", "weight", "bias"], [OUTPUT], transB=1),
+        helper.make_node("Gemm", ["flat", "weight", "bias"], ["logits"], transB=1),
     ]
     graph = helper.make_graph(
         nodes,
         "tiny",
-        [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, [1, spec.channels, spec.height, spec.width])],
-        [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, [1, len(bias)])],
+        [
+            helper.make_tensor_value_info(
+                INPUT, TensorProto.FLOAT, [1, preprocess.channels, preprocess.height, preprocess.width]
+            )
+        ],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, len(bias)])],
         [numpy_helper.from_array(np.float32(weight), "weight"), numpy_helper.from_array(np.float32(bias), "bias")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
@@ -40,16 +45,18 @@ def tiny_bundle(
     good=("good",),
     weight=((-0.1,), (0.1,)),
     bias=(12.8, -12.8),
-    spec=Preprocess(16, 16, 1),
+    preprocess=Preprocess(16, 16, 1),
     graphs=None,
     **overrides,
 ):
     """By default, frames darker than 128 are `defect` and brighter ones `good`. `overrides` replace manifest keys."""
     folder.mkdir(parents=True, exist_ok=True)
-    graphs = graphs or {"fp32": linear_graph(weight, bias, spec)}
-    pixels = np.random.RandomState(0).randint(0, 100, (4, spec.channels, spec.height, spec.width), dtype=np.uint8)
+    graphs = graphs or {"fp32": linear_graph(weight, bias, preprocess)}
+    pixels = np.random.RandomState(0).randint(
+        0, 100, (4, preprocess.channels, preprocess.height, preprocess.width), dtype=np.uint8
+    )
     pixels[2:] += 150
-    expected = {name: [OnnxBackend(graph).infer(image) for image in pixels] for name, graph in graphs.items()}
+    expected = {name: [OnnxBackend(graph).infer(image).logits for image in pixels] for name, graph in graphs.items()}
     checks = io.BytesIO()
     np.savez(checks, pixels=pixels, **expected)
     files = {GRAPHS[name]: graph for name, graph in graphs.items()} | {CHECKS: checks.getvalue(), NAME: build_pyz()}
@@ -61,10 +68,10 @@ def tiny_bundle(
         "architecture": "linear",
         "classes": list(classes),
         "good": list(good),
-        "preprocess": spec._asdict(),
+        "preprocess": preprocess._asdict(),
         "familiar": Familiar([8], [0, 255], [0, 255])._asdict(),
         "selection": Selection()._asdict(),
-        "precisions": {name: Precision(1.0, 0.5, {"accuracy": 100.0})._asdict() for name in graphs},
+        "precisions": {name: dump(Precision(1.0, 0.5, Validation(4, 100.0))) for name in graphs},
         "cpu_precision": "fp32",
         "files": {name: sha256(content) for name, content in files.items()},
         "seen": {"files": [], "pixels": [], "groups": []},

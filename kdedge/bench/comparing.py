@@ -2,12 +2,14 @@
 
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
 
-from kdedge.bench.checks import INCONCLUSIVE, Check, Limits, judge, overall, soundness
-from kdedge.bench.entries import Entry, read_entry, share_images
-from kdedge.data.names import key
+from kdedge.bench.checks import judge, overall, soundness
+from kdedge.bench.contenders import Contender, read_contender, share_images
+from kdedge.bench.limits import Limits
+from kdedge.edge.images.names import key
+from kdedge.edge.measures import Answer, misjudged
+from kdedge.edge.report import INCONCLUSIVE, Check
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike
-from kdedge.runtime.scoring import Answer, misjudged
 from kdedge.stats import paired_bound
 
 Pairs = List[Tuple[Answer, Answer]]
@@ -25,7 +27,7 @@ def compare(*sources: PathLike, margin: Optional[float] = None, confidence: Opti
         raise KdedgeError("--margin needs two runs or reports: the old one, then the new one.")
     if not sources:
         raise KdedgeError("There is nothing to compare.")
-    entries = share_images([read_entry(source) for source in sources])
+    entries = share_images([read_contender(source) for source in sources])
     old = entries[0]
     checks = [] if margin is None else list(_no_worse(old, entries[1], margin, confidence))
     return {
@@ -36,7 +38,7 @@ def compare(*sources: PathLike, margin: Optional[float] = None, confidence: Opti
     }
 
 
-def _pairs(old: Entry, new: Entry) -> Pairs:
+def _pairs(old: Contender, new: Contender) -> Pairs:
     """The images that both answered, which neither has seen. Where their labels were corrected, the new ones hold."""
     spelling = {key(name): name for name in new.classes}
     before = {answer.hash: answer for answer in old.answers or ()}
@@ -50,7 +52,7 @@ def _pairs(old: Entry, new: Entry) -> Pairs:
     return pairs
 
 
-def _changes(old: Entry, new: Entry) -> Dict[str, Any]:
+def _changes(old: Contender, new: Contender) -> Dict[str, Any]:
     good = new.good if old.good else ()
 
     def outcome(answer: Answer) -> Optional[str]:
@@ -72,7 +74,7 @@ def _changes(old: Entry, new: Entry) -> Dict[str, Any]:
     return {"old": old.name, "new": new.name, "shared_images": len(pairs), "changed": changed}
 
 
-def _no_worse(old: Entry, new: Entry, margin: float, confidence: float) -> Iterator[Check]:
+def _no_worse(old: Contender, new: Contender, margin: float, confidence: float) -> Iterator[Check]:
     for entry in (old, new):
         if entry.answers is None:
             raise KdedgeError(f"--margin needs each image's answer, and {entry.name} is a log. Give a run or a report.")

@@ -2,18 +2,17 @@
 
 import csv
 import io
-import os
 import re
 from pathlib import Path
 from typing import Any, Optional, Sequence
 from xml.etree import ElementTree
 
-from kdedge.bench.checks import FAIL, INCONCLUSIVE, Report
 from kdedge.bench.text import describe
-from kdedge.errors import KdedgeError
-from kdedge.files import PathLike, as_text, write_bytes, write_text
-from kdedge.runtime.bundle import MANIFEST
-from kdedge.runtime.scoring import PAGE_MARK, Answer
+from kdedge.edge.bundle import MANIFEST
+from kdedge.edge.measures import Answer
+from kdedge.edge.report import FAIL, INCONCLUSIVE, PAGE_MARK, Report
+from kdedge.files import PathLike, write_bytes, write_text
+from kdedge.outputs import clear_files
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ELEMENTS = {FAIL: "failure", INCONCLUSIVE: "error"}  # a skipped test would leave the build green
@@ -24,17 +23,7 @@ def clear(outputs: Sequence[Optional[PathLike]], bundle: PathLike, *inputs: Opti
 
     The first of `outputs` is the report, whose page goes with it.
     """
-    taken = {os.path.realpath(path) for path in (Path(bundle, MANIFEST), *inputs) if path}
-    for path in (Path(output) for output in outputs if output):
-        real = os.path.realpath(path)
-        if real in taken or path.is_symlink() or (path.exists() and not path.is_file()):
-            raise KdedgeError(f"Cannot write {as_text(path)}: it is an input, another output, or no plain file.")
-        taken.add(real)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not os.access(str(path.parent), os.W_OK):  # better said now than after a soak
-            raise KdedgeError(f"Cannot write {as_text(path)}: its folder is read-only.")
-        if path.exists():
-            path.unlink()
+    clear_files(outputs, [Path(bundle, MANIFEST), *inputs])
     page = Path(outputs[0]).with_suffix(".html") if outputs[0] else None
     if page and page.is_file() and PAGE_MARK.encode() in page.read_bytes():
         page.unlink()
@@ -45,18 +34,19 @@ def write_junit(path: PathLike, report: Report) -> None:
         texts = {name: _NOT_XML.sub("\ufffd", str(value)) for name, value in attributes.items()}
         return ElementTree.SubElement(parent, tag, texts)
 
-    verdicts = [check["verdict"] for check in report["checks"]]
+    verdicts = [check.verdict for check in report.checks]
     counts = {"tests": len(verdicts), "failures": verdicts.count(FAIL), "errors": verdicts.count(INCONCLUSIVE)}
     root = ElementTree.Element("testsuites")
-    suite = add(root, "testsuite", name="kdedge", timestamp=report["created"].rstrip("Z"), **counts)
+    suite = add(root, "testsuite", name="kdedge", timestamp=report.created.rstrip("Z"), **counts)
     properties = add(suite, "properties")
-    facts = {name: report[name] for name in ("verdict", "release_id", "backend", "precision", "images")}
-    for name, value in {**facts, "device": report["machine"]["device"], "data_hash": report["data"]["hash"]}.items():
+    facts = {name: getattr(report, name) for name in ("verdict", "release_id", "backend", "precision")}
+    facts.update(images=report.scores.images)
+    for name, value in {**facts, "device": report.machine["device"], "data_hash": report.data.hash}.items():
         add(properties, "property", name=name, value=value)
-    for check in report["checks"]:
-        case = add(suite, "testcase", classname="kdedge.bench", name=check["name"])
-        if check["verdict"] in _ELEMENTS:
-            add(case, _ELEMENTS[check["verdict"]], type=check["verdict"], message=describe(check))
+    for check in report.checks:
+        case = add(suite, "testcase", classname="kdedge.bench", name=check.name)
+        if check.verdict in _ELEMENTS:
+            add(case, _ELEMENTS[check.verdict], type=check.verdict, message=describe(check))
         else:
             add(case, "system-out").text = _NOT_XML.sub("\ufffd", describe(check))
     write_text(path, '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n")

@@ -6,21 +6,28 @@ import time
 from typing import Any, Dict, Optional, Sequence
 
 from kdedge import __version__
-from kdedge.bench.checks import Limits, Report, overall, run_checks
+from kdedge.bench.checks import overall, run_checks
+from kdedge.bench.evaluation import Evaluation, kinds_of
 from kdedge.bench.evidence import clear, write_csv, write_junit
-from kdedge.bench.images import Examination, kinds_of
+from kdedge.bench.limits import Limits
 from kdedge.bench.timing import Timing
-from kdedge.data.items import Selection
+from kdedge.edge import board
+from kdedge.edge.classifier import Classifier
+from kdedge.edge.images.items import Selection
+from kdedge.edge.measures import score
+from kdedge.edge.report import GatedBundle, GatedData, Report
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, as_text, fingerprint, write_json
-from kdedge.runtime import board
-from kdedge.runtime.classifier import Classifier
-from kdedge.runtime.scoring import REPORT_FORMAT, score
 
 log = logging.getLogger(__name__)
 
 
-def bench(
+def bench(bundle: PathLike, data: PathLike, limits: Limits = Limits(), **options: Any) -> Dict[str, Any]:
+    """`gate`, with the report as its JSON file holds it."""
+    return gate(bundle, data, limits, **options).as_json()
+
+
+def gate(
     bundle: PathLike,
     data: PathLike,
     limits: Limits = Limits(),
@@ -45,64 +52,59 @@ def bench(
     with Classifier(bundle, backend, precision, threads) as classifier:
         kinds = kinds_of(classifier.classes, classifier.bundle.good, new_defects)
         limits.fit(kinds, classifier.bundle.good)
-        examination, timing, interrupted = Examination(classifier), Timing(limits), False
+        evaluation, timing, interrupted = Evaluation(classifier), Timing(limits), False
         try:
-            examination.choose(data, selection, kinds)
+            evaluation.choose(data, selection, kinds)
             log.info("Scoring on %s, %s.", classifier.backend, classifier.precision)
-            examination.run()
+            evaluation.run()
             log.info("Timing%s.", f" for {duration:g} s" if duration else "")
-            timing.run(classifier, examination.frames, duration)
+            timing.run(classifier, evaluation.frames, duration)
         except KeyboardInterrupt:
             interrupted = True
-    answers = sorted(examination.answers, key=lambda entry: entry.path)
-    result = {
-        "format": REPORT_FORMAT,
-        "verdict": None,
-        "checks": [],
-        "interrupted": interrupted,
-        "limits": limits.as_dict(),
-        **_provenance(classifier),
-        "data": {
-            "root": examination.root,
-            "split": examination.split,
-            "parts": len({entry.part for entry in answers}),
-            "hash": fingerprint(sorted((entry.hash, entry.truth) for entry in answers)),
-        },
-        "left_out": examination.left_out,
-        **score(answers, classifier.classes, classifier.bundle.good, limits.confidence, kinds),
-        "unfamiliar_false_rejects": examination.rejected_as_unfamiliar,
-        "cold_start_ms": classifier.cold_start_ms,
-        "fps": timing.fps(),
-        "latency_ms": timing.latency.figures(),
-        "timing": timing.figures(examination.decoding),
-        "answers": [entry._asdict() for entry in answers],
-    }
+    answers = sorted(evaluation.answers, key=lambda entry: entry.path)
+    gated, manifest = classifier.bundle, classifier.bundle.manifest
+    result = Report(
+        verdict=None,
+        checks=[],
+        interrupted=interrupted,
+        limits=limits.as_dict(),
+        created=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        kdedge=__version__,
+        release_id=classifier.release_id,
+        backend=classifier.backend,
+        precision=classifier.precision,
+        engine=classifier.engine,
+        threshold=classifier.threshold if gated.good else None,
+        bundle=GatedBundle(
+            as_text(gated.folder.absolute()),
+            gated.preprocess.size,
+            manifest.network,
+            manifest.architecture,
+            manifest.run,
+            manifest.summary,
+        ),
+        machine=board.describe(),
+        data=GatedData(
+            evaluation.root,
+            evaluation.split,
+            len({entry.part for entry in answers}),
+            fingerprint(sorted((entry.hash, entry.truth) for entry in answers)),
+        ),
+        left_out=evaluation.left_out,
+        scores=score(answers, gated.classes, gated.good, limits.confidence, kinds),
+        unfamiliar_false_rejects=evaluation.rejected_as_unfamiliar,
+        cold_start_ms=classifier.cold_start_ms,
+        fps=timing.fps(),
+        latency_ms=timing.latency.figures(),
+        timing=timing.figures(evaluation.decoding),
+        answers=answers,
+    )
     checks = run_checks(result, limits)
-    result.update(verdict=overall(checks), checks=[check._asdict() for check in checks])
+    result = result._replace(verdict=overall(checks), checks=checks)
     if csv:
         write_csv(csv, answers)
     if junit:
         write_junit(junit, result)
     if report:
-        write_json(report, result)
+        write_json(report, result.as_json())
     return result
-
-
-def _provenance(classifier: Classifier) -> Dict[str, Any]:
-    """What was tested, where and when."""
-    bundle = classifier.bundle
-    return {
-        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-        "kdedge": __version__,
-        "release_id": classifier.release_id,
-        "backend": classifier.backend,
-        "precision": classifier.precision,
-        "engine": classifier.engine,
-        "threshold": classifier.threshold if bundle.good else None,
-        "bundle": {
-            "path": as_text(bundle.folder.absolute()),
-            "input": f"{bundle.preprocess.width}x{bundle.preprocess.height}",
-            **{name: bundle.manifest.get(name) for name in ("network", "architecture", "run", "summary")},
-        },
-        "machine": board.describe(),
-    }

@@ -4,8 +4,8 @@ import os
 import re
 from typing import Any, Dict, Tuple
 
-from kdedge.bench.checks import Limits, setting_named, validate
-from kdedge.data.names import key
+from kdedge.bench.limits import Limits, limit_named, validate
+from kdedge.edge.images.names import key
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, as_text, read_text
 
@@ -39,7 +39,7 @@ def read_limits(path: PathLike) -> Limits:
 
 def parse_number(name: str, text: str) -> float:
     """A limit as people type it: with or without its unit, and with a decimal point or comma."""
-    unit = setting_named(name).unit
+    unit = limit_named(name).unit
     match = re.fullmatch(rf"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:{unit})?", text.strip(), re.IGNORECASE)
     if not match:
         raise KdedgeError(f"{name} is a number, in {unit}, not {text!r}.")
@@ -58,7 +58,7 @@ def _entry(line: str) -> Tuple[Tuple[str, str], Any]:
     name, kind = re.sub(r"[\s-]+", "_", key(name.strip(_EDGE + "-"))), key(kind.strip(_EDGE))
     value = " ".join(pair.group(2).split()).strip("\"'")
     if name != "device":
-        setting_named(name, _LAYOUT)
+        limit_named(name, _LAYOUT)
     if kind and name != "max_escape":
         raise KdedgeError(f"Only max_escape can be set for one kind of defect, not {name!r}.")
     return (name, kind), value if name == "device" else parse_number(name, value)

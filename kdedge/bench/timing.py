@@ -6,14 +6,15 @@ from array import array
 from collections import deque
 from itertools import cycle
 from time import perf_counter, sleep
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, List, Optional, Sequence
 
 import numpy as np
 
-from kdedge.bench.checks import Limits
-from kdedge.bench.tally import Tally
-from kdedge.runtime import board
-from kdedge.runtime.classifier import Classifier
+from kdedge.bench.histogram import Histogram
+from kdedge.bench.limits import Limits
+from kdedge.edge import board
+from kdedge.edge.classifier import Classifier
+from kdedge.edge.report import Readings, Speed
 from kdedge.stats import timings_to_bound
 
 log = logging.getLogger(__name__)
@@ -35,14 +36,17 @@ class Timing:
         self._deadline_ms = limits.deadline or 1000 * self._period or math.inf
         self._fewest = timings_to_bound(99, limits.confidence or 95)
         self._stamps = array("d")  # five for each frame since the last tick: due, begun, prepared, inferred, decided
-        self._stages = {name: Tally() for name in STAGES}
+        self._stages = {name: Histogram() for name in STAGES}
         self._recent: Any = deque()  # the seconds, frames and busy seconds of each tick in the sliding window
-        self._earlier, self._latest = Tally(), Tally()  # the latencies of the last full window and the one under way
+        self._earlier, self._latest = (
+            Histogram(),
+            Histogram(),
+        )  # the latencies of the last full window and the one under way
         self._seconds = self._latest_since = self._busy = self._worst_p99 = 0.0
         self._worst_fps = math.inf
         self._missed = self._invalid = 0
         self._timeline = Timeline()
-        self.latency = Tally()
+        self.latency = Histogram()
 
     def run(self, classifier: Classifier, frames: Sequence[np.ndarray], duration: Optional[float]) -> None:
         """Time for `duration` seconds, or for one window, and beyond that until a latency limit has enough timings."""
@@ -62,9 +66,9 @@ class Timing:
                     begun = perf_counter()
                 pixels, reason = prepare(frame, "bgr")
                 prepared = perf_counter()
-                logits = infer(pixels)
+                output = infer(pixels)
                 inferred = perf_counter()
-                label = decide(logits, reason).label
+                label = decide(output, reason).label
                 decided = perf_counter()
                 self._stamps.extend((due, begun, prepared, inferred, decided))
                 if label is None:
@@ -84,27 +88,28 @@ class Timing:
     def fps(self) -> Optional[float]:
         return self.latency.count / self._busy if self._busy else None
 
-    def figures(self, decoding: Tally) -> Optional[Dict[str, Any]]:
+    def figures(self, decoding: Histogram) -> Optional[Speed]:
         if not self._busy:
             return None
         # What is left of a window at the end is judged with the window before it.
         worst_p99 = max(self._worst_p99, (self._earlier + self._latest).percentile(99), self.latency.percentile(99))
         bound = self.latency.bound(99, self._limits.confidence)
-        stages = {name: tally for name, tally in self._stages.items() if self._period or name != "wait"}
-        return {
-            "frames": self.latency.count,
-            "seconds": self._seconds,
-            "line_rate": self._limits.line_rate,
-            "deadline_ms": self._deadline_ms if self._period else None,
-            "missed": self._missed if self._period else None,
-            "invalid": self._invalid,
-            "worst_fps": min(self._worst_fps, self.latency.count / self._busy),
-            "worst_p99_ms": worst_p99,
-            "p99_bound_ms": None if bound is None else max(bound, worst_p99),
-            "stages_ms": {name: tally.figures() for name, tally in {"decode": decoding, **stages}.items()},
-            "percentiles": self.latency.curve(),
-            "timeline": self._timeline.points,
-        }
+        stages = {name: histogram for name, histogram in self._stages.items() if self._period or name != "wait"}
+        times = {name: histogram.figures() for name, histogram in {"decode": decoding, **stages}.items()}
+        return Speed(
+            frames=self.latency.count,
+            seconds=self._seconds,
+            line_rate=self._limits.line_rate,
+            deadline_ms=self._deadline_ms if self._period else None,
+            missed=self._missed if self._period else None,
+            invalid=self._invalid,
+            worst_fps=min(self._worst_fps, self.latency.count / self._busy),
+            worst_p99_ms=worst_p99,
+            p99_bound_ms=None if bound is None else max(bound, worst_p99),
+            stages_ms={name: each for name, each in times.items() if each},
+            percentiles=self.latency.curve(),
+            timeline=self._timeline.points,
+        )
 
     def _tick(self, seconds: float) -> None:
         stamps, self._stamps = 1000 * np.array(self._stamps).reshape(-1, len(STAGES) + 1), array("d")
@@ -120,7 +125,7 @@ class Timing:
         self._slide(seconds, len(stamps), busy)
         if self._seconds - self._latest_since >= WINDOW and self._latest.count >= self._fewest:
             self._worst_p99 = max(self._worst_p99, self._latest.percentile(99))
-            self._earlier, self._latest, self._latest_since = self._latest, Tally(), self._seconds
+            self._earlier, self._latest, self._latest_since = self._latest, Histogram(), self._seconds
         point = {"seconds": self._seconds, "fps": len(stamps) / busy, "max_ms": float(latencies.max())}
         self._timeline.add({**point, **board.sample()})
         if self._seconds // 60 > (self._seconds - seconds) // 60:
@@ -139,10 +144,10 @@ class Timeline:
     """Readings over time. When it is full, neighbours are merged, and each point keeps the worst of its span."""
 
     def __init__(self) -> None:
-        self.points: List[Dict[str, Any]] = []
+        self.points: List[Readings] = []
         self._span = self._filled = 1  # readings in a point, and in the last one
 
-    def add(self, point: Dict[str, Any]) -> None:
+    def add(self, point: Readings) -> None:
         if self._filled < self._span:
             self.points[-1] = _worse(self.points[-1], point)
             self._filled += 1
@@ -154,9 +159,9 @@ class Timeline:
         self._filled = 1
 
 
-def _worse(first: Dict[str, Any], second: Dict[str, Any]) -> Dict[str, Any]:
+def _worse(first: Readings, second: Readings) -> Readings:
     merged = {}
     for name in {**first, **second}:
-        values = [point[name] for point in (first, second) if point.get(name) is not None]
+        values = [value for value in (first.get(name), second.get(name)) if value is not None]
         merged[name] = (min if name in _WORST_IS_LOWEST else max)(values, default=None)
     return merged

@@ -1,4 +1,7 @@
-"""Arguments and exit codes. Each command is a module with `add_arguments(parser)` and `main(args) -> int`."""
+"""Arguments and exit codes. Each command is a module with `add_arguments(parser)` and `main(args) -> int`.
+
+This folder goes to the device, so it stays valid on Python 3.6. `workstation/` does not.
+"""
 
 import argparse
 import importlib
@@ -62,13 +65,14 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     commands.required = True
     for name, summary in COMMANDS.items():
-        if importlib.util.find_spec(f"{__name__}.{name}") is None:  # left out of kdedge.pyz
+        home = __name__ if importlib.util.find_spec(f"{__name__}.{name}") else f"{__name__}.workstation"
+        if importlib.util.find_spec(home) is None:  # left out of kdedge.pyz
             if name == chosen:
                 raise KdedgeError(f"`{name}` runs on the workstation, with the full kdedge, not from kdedge.pyz.")
             continue
         command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False)
         if name == chosen:
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(f"{home}.{name}")
             module.add_arguments(command)
             command.set_defaults(main=module.main)
     return parser

@@ -1,12 +1,13 @@
 import argparse
 import logging
-from typing import Any, Dict
+from typing import Any
 
-from kdedge.bench.checks import FAIL, INCONCLUSIVE, PASS, SETTINGS, Limits
+from kdedge.bench.limits import LIMITS, Limits
 from kdedge.bench.limits_file import parse_number, read_limits
 from kdedge.bench.text import report_text
 from kdedge.cli import shared
-from kdedge.data.names import key
+from kdedge.edge.images.names import key
+from kdedge.edge.report import FAIL, INCONCLUSIVE, PASS, Report
 from kdedge.errors import KdedgeError
 from kdedge.files import as_text
 
@@ -40,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_limits(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("limits")
     group.add_argument("--limits", metavar="FILE", help="lines such as `max_escape = 1`; a flag overrides its line")
-    for name, setting in SETTINGS.items():
-        group.add_argument("--" + name.replace("_", "-"), metavar=_METAVARS[setting.unit], help=setting.help)
+    for name, declared in LIMITS.items():
+        group.add_argument("--" + name.replace("_", "-"), metavar=_METAVARS[declared.unit], help=declared.help)
     group.add_argument(
         "--max-escape-of",
         type=as_text,
@@ -54,7 +55,7 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
 
 def limits(args: argparse.Namespace) -> Limits:
     values = read_limits(args.limits).as_dict() if args.limits is not None else {}
-    given = {name: getattr(args, name) for name in SETTINGS}
+    given = {name: getattr(args, name) for name in LIMITS}
     values.update({name: parse_number(name, text) for name, text in given.items() if text is not None})
     for entry in args.max_escape_of:
         kind, _, text = entry.rpartition("=")
@@ -64,21 +65,21 @@ def limits(args: argparse.Namespace) -> Limits:
     return Limits(**values)
 
 
-def finish(report: Dict[str, Any]) -> int:
+def finish(report: Report) -> int:
     """Print the result, and return the exit code."""
     print(report_text(report))
-    return EXIT_CODES[INCONCLUSIVE if report["interrupted"] else report["verdict"]]
+    return EXIT_CODES[INCONCLUSIVE if report.interrupted else report.verdict]
 
 
 def main(args: argparse.Namespace) -> int:
     from kdedge.bench.evidence import clear
-    from kdedge.bench.gate import bench
+    from kdedge.bench.gate import gate
 
     clear([args.report, args.junit, args.csv], args.bundle, args.data, args.limits)  # a bad limit is an error too
     options = {name: getattr(args, name) for name in "report junit csv duration backend precision threads".split()}
     options.update(selection=shared.selection(args), new_defects=args.new_defect)
     try:
-        report = bench(args.bundle, args.data, limits(args), **options)
+        report = gate(args.bundle, args.data, limits(args), **options)
     except KeyboardInterrupt:  # before the model had loaded, or for a second time
         log.error("kdedge: interrupted, with nothing to report.")
         return EXIT_CODES[INCONCLUSIVE]

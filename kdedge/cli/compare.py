@@ -2,11 +2,12 @@ import argparse
 import json
 from typing import Any, Dict, Iterator
 
-from kdedge.bench.checks import SETTINGS
 from kdedge.bench.comparing import compare
-from kdedge.bench.text import table, verdict_text
+from kdedge.bench.limits import LIMITS
+from kdedge.bench.text import verdict_text
 from kdedge.cli.bench import EXIT_CODES
-from kdedge.runtime.wording import amount
+from kdedge.edge.report import Check
+from kdedge.wording import amount, table
 
 SHOWN = 20  # changed parts
 _RATES = ("val_acc", "accuracy", "escape", "false_reject")
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="POINTS",
         help="gate the second against the first: neither escapes nor false rejects may rise by more than this",
     )
-    parser.add_argument("--confidence", type=float, metavar="PCT", help=SETTINGS["confidence"].help)
+    parser.add_argument("--confidence", type=float, metavar="PCT", help=LIMITS["confidence"].help)
     parser.add_argument("--json", action="store_true", help="print the result as JSON, with every changed part")
 
 
@@ -70,4 +71,4 @@ def _sections(result: Dict[str, Any]) -> Iterator[str]:
             more = f"\n{len(changed) - SHOWN} more: --json lists them all." * (len(changed) > SHOWN)
             yield table([columns, *([change[column] for column in columns] for change in changed[:SHOWN])]) + more
     if result["checks"]:
-        yield verdict_text(result["checks"], result["verdict"])
+        yield verdict_text([Check(**check) for check in result["checks"]], result["verdict"])

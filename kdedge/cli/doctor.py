@@ -4,9 +4,9 @@ import textwrap
 from typing import Dict
 
 from kdedge import __version__
-from kdedge.doctor.checks import PROBLEM, examine
-from kdedge.doctor.selftest import self_test
-from kdedge.runtime import board
+from kdedge.edge import board
+from kdedge.edge.doctor.checks import PROBLEM, examine
+from kdedge.export.selftest import self_test
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -53,7 +53,7 @@ def _bundle(args: argparse.Namespace, options: Dict[str, Any]) -> str:
     from kdedge.export import export
 
     bundle = export(args.source, args.out, **options)
-    print(f"Bundle: {args.out} (the {bundle.network}; {', '.join(bundle.precisions)})")
+    print(f"Bundle: {args.out} (the {bundle.manifest.network}; {', '.join(bundle.precisions)})")
     return args.out
 
 

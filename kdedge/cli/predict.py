@@ -5,12 +5,12 @@ import os
 from typing import TYPE_CHECKING, Any, List
 
 from kdedge.cli import ERROR, shared
-from kdedge.data.folders import find_images
+from kdedge.edge.images.folders import find_images
 from kdedge.errors import KdedgeError
 from kdedge.files import as_text
 
 if TYPE_CHECKING:
-    from kdedge.runtime.decision import Prediction
+    from kdedge.edge.decision import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from kdedge.runtime.classifier import Classifier
-    from kdedge.runtime.decision import Prediction
-    from kdedge.runtime.video import is_stream, read_frames
+    from kdedge.edge.classifier import Classifier
+    from kdedge.edge.video import is_stream, read_frames
 
     sources = [path for source in args.sources for path in ([source] if is_stream(source) else _images(source))]
     show = _show_json if args.json or any(map(is_stream, sources)) else _show_text
@@ -45,10 +44,7 @@ def main(args: argparse.Namespace) -> int:
                 prediction = classifier.predict(source)
             except KdedgeError as error:  # the image still gets its line, and is not accepted
                 log.error("kdedge: %s", error)
-                prediction, status = (
-                    Prediction(None, {}, False if classifier.bundle.good else None, None, str(error)),
-                    ERROR,
-                )
+                prediction, status = classifier.decide.refuse(str(error)), ERROR
             show(source, prediction)
     return status
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from kdedge.data.items import Selection
+from kdedge.edge.images.items import Selection
 from kdedge.files import as_text
 
 DATA_HELP = "CLASS/* folders; train/, val/ and test/ folders of those; or a CSV of path and label"
@@ -24,9 +24,9 @@ def selection(args: argparse.Namespace) -> Selection:
 def add_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend",
-        choices=("auto", "onnxruntime", "tensorrt"),
+        metavar="NAME",
         default="auto",
-        help="auto is TensorRT where the bundle has an engine",
+        help="onnxruntime, tensorrt, or auto, which is TensorRT where the bundle has an engine",
     )
     add_precision(parser)
     parser.add_argument(

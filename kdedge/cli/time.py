@@ -2,8 +2,8 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from kdedge.bench.text import table
 from kdedge.errors import KdedgeError
+from kdedge.wording import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,11 +16,12 @@ def main(args: argparse.Namespace) -> int:
     import numpy as np
 
     from kdedge import Classifier
+    from kdedge.edge import board
+    from kdedge.edge.backends import engines
+    from kdedge.edge.bundle import GRAPHS, MANIFEST, Bundle, FrameLayout
+    from kdedge.edge.stopwatch import median_ms
     from kdedge.export import build_engine
     from kdedge.files import write_json
-    from kdedge.runtime import board, engines
-    from kdedge.runtime.bundle import GRAPHS, MANIFEST, Bundle
-    from kdedge.runtime.stopwatch import median_ms
 
     bundles = [Bundle(path.parent) for path in sorted(Path(args.candidates).glob(f"*/{MANIFEST}"))]
     if not bundles:
@@ -29,9 +30,10 @@ def main(args: argparse.Namespace) -> int:
     for bundle in bundles:
         if args.trt and not engines.built(bundle):
             build_engine(bundle)
-        frame = np.random.RandomState(0).randint(0, 256, bundle.manifest["frame"]["shape"], dtype=np.uint8)
+        layout = bundle.manifest.frame or FrameLayout([bundle.preprocess.height, bundle.preprocess.width], "uint8")
+        frame = np.random.RandomState(0).randint(0, 256, layout.shape, dtype=np.uint8).astype(layout.dtype)
         with Classifier(bundle.folder) as classifier:  # one at a time: a Nano has no room for more
-            predict = partial(classifier.predict, frame.astype(bundle.manifest["frame"]["dtype"]), "bgr")
+            predict = partial(classifier.predict, frame, "bgr")
             (milliseconds,) = median_ms([predict], seconds=0.3)
         timings[bundle.files[GRAPHS["fp32"]]] = milliseconds
         rows.append([bundle.folder.name, classifier.backend, classifier.precision, f"{milliseconds:.3f}"])

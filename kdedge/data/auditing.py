@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kdedge.data.items import Selection
-from kdedge.data.names import SPLITS, match_classes
-from kdedge.data.pixels import Preprocess
 from kdedge.data.shape import choose_input, frame_sizes
 from kdedge.data.survey import Survey, survey
+from kdedge.edge.images.items import Selection
+from kdedge.edge.images.names import SPLITS, match_classes
+from kdedge.edge.images.pixels import Preprocess
 from kdedge.errors import some
 from kdedge.files import PathLike, as_text
 from kdedge.stats import upper_bound
@@ -21,14 +21,17 @@ NOTABLE_SHRINK = 4
 def audit(data: PathLike, selection: Selection = Selection(), good: Sequence[str] = (), **shape: Any) -> dict[str, Any]:
     """`shape` takes size, roi, defect_px and white_level, as `distill` does."""
     found = survey(data, selection)
-    return describe(found, choose_input(found.facts, **shape), good)
+    return describe(found, choose_input(found.infos, **shape), good)
 
 
-def describe(found: Survey, spec: Preprocess, good: Sequence[str] = ()) -> dict[str, Any]:
+def describe(found: Survey, preprocess: Preprocess, good: Sequence[str] = ()) -> dict[str, Any]:
     counts = Counter((sample.label, sample.split) for sample in found.samples if not sample.leaked)
-    sizes = Counter(f"{each.width}x{each.height}" for each in found.facts)
-    shrinks = [max(width / spec.width, height / spec.height) for width, height in frame_sizes(found.facts, spec.roi)]
-    retaken = [sample.group for sample in found.samples if sample.retaken]
+    sizes = Counter(f"{each.width}x{each.height}" for each in found.infos)
+    shrinks = [
+        max(width / preprocess.width, height / preprocess.height)
+        for width, height in frame_sizes(found.infos, preprocess.roi)
+    ]
+    retaken = [sample.part for sample in found.samples if sample.retaken]
     record = {
         "images": len(found.samples),
         "classes": {
@@ -36,9 +39,9 @@ def describe(found: Survey, spec: Preprocess, good: Sequence[str] = ()) -> dict[
         },
         "splits_made": found.made,
         "sizes": dict(sizes.most_common()),
-        "channels": dict(Counter("colour" if each.colour else "mono" for each in found.facts)),
-        "bit_depths": dict(Counter(str(each.bits) for each in found.facts)),
-        "input": spec._asdict(),
+        "channels": dict(Counter("colour" if each.colour else "mono" for each in found.infos)),
+        "bit_depths": dict(Counter(str(each.bits) for each in found.infos)),
+        "input": preprocess._asdict(),
         "shrink": {"median": round(float(np.median(shrinks)), 2), "max": round(max(shrinks), 2)},
         "unreadable": found.unreadable,
         "masks": found.listing.masks,
@@ -72,7 +75,7 @@ def _provable_escape(found: Survey, good: Sequence[str]) -> dict[str, Any]:
     labels = set(match_classes(good, found.classes, "--good").values())
     labels = labels or {Counter(sample.label for sample in found.samples).most_common(1)[0][0]}
     tested = [sample for sample in found.samples if sample.split == "test" and not sample.leaked]
-    parts = len({sample.group or sample.pixel_hash for sample in tested if sample.label not in labels})
+    parts = len({sample.part for sample in tested if sample.label not in labels})
     names = [found.classes[label] for label in sorted(labels)]
     return {"good": names, "defective_parts": parts, "percent": round(upper_bound(0, parts), 2)}
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from kdedge.data.decode import decode, read_file
-from kdedge.data.pixels import Preprocess, to_pixels
-from kdedge.data.sample import Sample
 from kdedge.data.scan import in_threads
+from kdedge.edge.images.decode import decode, read_file
+from kdedge.edge.images.pixels import Preprocess, to_pixels
+from kdedge.edge.parts import Sample
 from kdedge.errors import KdedgeError
 from kdedge.files import PARTIAL, PathLike, as_text, fingerprint, replacing, sha256
 
@@ -71,18 +71,18 @@ def _leftovers(path: Path) -> list[Path]:
     return list(path.parent.glob(f".{path.name}.*{PARTIAL}"))
 
 
-def pixels_entry(samples: Sequence[Sample], spec: Preprocess) -> Path:
-    return entry("pixels", [sample.file_hash for sample in samples], spec)
+def pixels_entry(samples: Sequence[Sample], preprocess: Preprocess) -> Path:
+    return entry("pixels", [sample.file_hash for sample in samples], preprocess)
 
 
-def fill_pixels(root: PathLike, samples: Sequence[Sample], specs: Sequence[Preprocess]) -> None:
-    """Decode each image once, and store it as input for each of `specs`."""
-    missing = sorted({pixels_entry(samples, spec): spec for spec in specs}.items())
-    missing = [(path, spec) for path, spec in missing if not path.exists()]
+def fill_pixels(root: PathLike, samples: Sequence[Sample], inputs: Sequence[Preprocess]) -> None:
+    """Decode each image once, and store it as input for each of `inputs`."""
+    missing = sorted({pixels_entry(samples, preprocess): preprocess for preprocess in inputs}.items())
+    missing = [(path, preprocess) for path, preprocess in missing if not path.exists()]
     if not missing:
         return
 
-    needed = len(samples) * sum(spec.channels * spec.height * spec.width for _, spec in missing)
+    needed = len(samples) * sum(preprocess.channels * preprocess.height * preprocess.width for _, preprocess in missing)
     require_space(cache_folder(), needed, "Free some, or set KDEDGE_CACHE to a folder on another disk.")
 
     def load(sample: Sample) -> list[np.ndarray]:
@@ -91,20 +91,23 @@ def fill_pixels(root: PathLike, samples: Sequence[Sample], specs: Sequence[Prepr
         if sha256(content) != sample.file_hash:
             raise KdedgeError(f"{as_text(path)} has changed since the run read it.")
         frame = decode(content, path)
-        return [to_pixels(frame, spec) for _, spec in missing]
+        return [to_pixels(frame, preprocess) for _, preprocess in missing]
 
     with ExitStack() as stack:
-        shapes = [(path, (len(samples), spec.channels, spec.height, spec.width)) for path, spec in missing]
+        shapes = [
+            (path, (len(samples), preprocess.channels, preprocess.height, preprocess.width))
+            for path, preprocess in missing
+        ]
         appenders = [stack.enter_context(writing(path, shape, np.dtype(np.uint8))) for path, shape in shapes]
         for images in in_threads(load, samples, "decoding"):
             for append, image in zip(appenders, images):
                 append(image)
 
 
-def load_pixels(root: PathLike, samples: Sequence[Sample], spec: Preprocess) -> np.ndarray:
+def load_pixels(root: PathLike, samples: Sequence[Sample], preprocess: Preprocess) -> np.ndarray:
     """uint8 N x C x H x W, mapped from disk, so a data set may be larger than memory."""
-    fill_pixels(root, samples, [spec])
-    return open_entry(pixels_entry(samples, spec))
+    fill_pixels(root, samples, [preprocess])
+    return open_entry(pixels_entry(samples, preprocess))
 
 
 def open_entry(path: Path) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from kdedge.data.pixels import resize
+from kdedge.edge.images.pixels import resize
 
 SIDE = 32
 BITS = SIDE * SIDE

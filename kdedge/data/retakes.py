@@ -11,9 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from kdedge.data.copies import BITS, CROWD, SIDE, Signature, likely_pairs, link, thumbnail
-from kdedge.data.items import Item
-from kdedge.data.sample import RETAKES
-from kdedge.data.scan import Facts
+from kdedge.data.scan import ImageInfo
+from kdedge.edge.images.items import Item
 
 DIFFERING = 0.4 * (SIDE - 1) ** 2  # of the texture's bits, at most; unrelated photos differ in half
 TEXTURED = BITS // 3  # set bits, at least; a flat picture has no texture to be known by
@@ -21,18 +20,18 @@ TYPICAL = 0.5  # the share of a class's photos that must have a retake
 FEWEST_PARTS = 3  # one for each split
 
 
-def with_retakes(items: Sequence[Item], facts: Sequence[Facts], labels: Sequence[int]) -> list[Item]:
+def with_retakes(items: Sequence[Item], infos: Sequence[ImageInfo], labels: Sequence[int]) -> list[Item]:
     """The items, with a group for each part's photos, in whichever splits they lie. The user's own groups stand."""
     classes: dict[int, dict[str, Signature]] = defaultdict(dict)
-    for item, each, label in zip(items, facts, labels):
+    for item, each, label in zip(items, infos, labels):
         if not item.group:
             classes[label][each.pixel_hash] = each.signature
     groups: dict[str, str] = {}
     for pictures in classes.values():
         hashes = sorted(pictures)  # so that the files' names and order do not matter
         for part in retakes([pictures[name] for name in hashes]):
-            groups |= {hashes[index]: RETAKES + hashes[part[0]][:16] for index in part}
-    return [item._replace(group=item.group or groups.get(each.pixel_hash)) for item, each in zip(items, facts)]
+            groups |= {hashes[index]: f"Retakes {hashes[part[0]][:16]}" for index in part}
+    return [item._replace(group=item.group or groups.get(each.pixel_hash)) for item, each in zip(items, infos)]
 
 
 def retakes(signatures: Sequence[Signature]) -> list[np.ndarray]:
@@ -55,7 +54,7 @@ def retakes(signatures: Sequence[Signature]) -> list[np.ndarray]:
 
 
 def _texture(signature: Signature) -> np.ndarray:
-    """The difference across of the difference down, to which stripes and slopes of light add nothing."""
+    """The mixed second derivative, which stripes and slopes of light do not change."""
     cells = thumbnail(signature)
     texture = np.zeros_like(cells)
     texture[1:, 1:] = cells[1:, 1:] - cells[1:, :-1] - cells[:-1, 1:] + cells[:-1, :-1]

@@ -12,17 +12,17 @@ import cv2
 import numpy as np
 
 from kdedge.data.copies import SIGNATURE_BYTES, Signature, signature
-from kdedge.data.decode import UnreadableImage, colour_spread, decode, pixel_hash, read_file
-from kdedge.data.items import Item
+from kdedge.data.progress import progress
+from kdedge.edge.images.decode import UnreadableImage, colour_spread, decode, pixel_hash, read_file
+from kdedge.edge.images.items import Item
 from kdedge.files import sha256
-from kdedge.progress import progress
 
 T = TypeVar("T")
 R = TypeVar("R")
 GREY_TOLERANCE = 2  # lossy formats and CMYK leave this much colour in a grey picture
 
 
-class Facts(NamedTuple):
+class ImageInfo(NamedTuple):
     file_hash: str
     pixel_hash: str
     width: int
@@ -51,7 +51,7 @@ def in_threads(work: Callable[[T], R], inputs: Sequence[T], title: str) -> Itera
         pool.shutdown(cancel_futures=True)
 
 
-def scan(items: Sequence[Item]) -> list[Facts | str]:
+def scan(items: Sequence[Item]) -> list[ImageInfo | str]:
     """For each image its facts, or why it cannot be read. Signatures are most of the bytes, so they stay on disk."""
     found = []
     with tempfile.TemporaryFile() as file:
@@ -63,7 +63,7 @@ def scan(items: Sequence[Item]) -> list[Facts | str]:
     return [each if isinstance(each, str) else each._replace(signature=mark) for each, mark in zip(found, marks)]
 
 
-def _examine(item: Item) -> tuple[Facts | str, bytes]:
+def _examine(item: Item) -> tuple[ImageInfo | str, bytes]:
     try:
         content = read_file(item.path)
         frame = decode(content, item.path)
@@ -72,4 +72,6 @@ def _examine(item: Item) -> tuple[Facts | str, bytes]:
     height, width = frame.shape[:2]
     colour = colour_spread(frame) > GREY_TOLERANCE
     peak = int(cv2.norm(frame, cv2.NORM_INF)) if frame.dtype == np.uint16 else 255
-    return Facts(sha256(content), pixel_hash(frame), width, height, 8 * frame.itemsize, colour, peak), signature(frame)
+    return ImageInfo(sha256(content), pixel_hash(frame), width, height, 8 * frame.itemsize, colour, peak), signature(
+        frame
+    )

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
-from kdedge.data.pixels import MAX_SIDE, Preprocess
-from kdedge.data.scan import Facts
+from kdedge.data.scan import ImageInfo
+from kdedge.edge.images.pixels import MAX_SIDE, Preprocess
 from kdedge.errors import KdedgeError
 
 DEFAULT_SIDE = 192  # the default input has about this many pixels squared
@@ -33,7 +33,7 @@ def parse_roi(text: str) -> Roi:
 
 
 def choose_input(
-    facts: Sequence[Facts],
+    infos: Sequence[ImageInfo],
     size: str | None = None,
     roi: str | None = None,
     defect_px: float | None = None,
@@ -41,7 +41,7 @@ def choose_input(
     side: int = DEFAULT_SIDE,
 ) -> Preprocess:
     region = parse_roi(roi) if roi else None
-    frames = frame_sizes(facts, region)
+    frames = frame_sizes(infos, region)
     if size:
         width, height = parse_size(size)
     else:
@@ -56,15 +56,15 @@ def choose_input(
                 f"Use at least --size {wide}x{high}, leave --size out, or look at less of the frame with --roi."
             )
         width, height = max(width, wide), max(height, high)
-    channels = 3 if any(each.colour for each in facts) else 1
-    return Preprocess(width, height, channels, white_level or _white_level(facts), region)
+    channels = 3 if any(each.colour for each in infos) else 1
+    return Preprocess(width, height, channels, white_level or _white_level(infos), region)
 
 
-def frame_sizes(facts: Sequence[Facts], roi: Roi | None) -> list[tuple[int, int]]:
+def frame_sizes(infos: Sequence[ImageInfo], roi: Roi | None) -> list[tuple[int, int]]:
     if roi is None:
-        return [(each.width, each.height) for each in facts]
+        return [(each.width, each.height) for each in infos]
     x, y, width, height = roi
-    for each in facts:
+    for each in infos:
         if x + width > each.width or y + height > each.height:
             raise KdedgeError(
                 f"The region of interest {x},{y},{width},{height} does not fit a {each.width}x{each.height} frame."
@@ -89,13 +89,15 @@ def round_side(length: float) -> int:
     return min(MAX_SIDE, max(SMALLEST_SIDE, 32 * round(length / 32)))
 
 
-def scaled(spec: Preprocess, factor: float) -> Preprocess:
+def scaled(preprocess: Preprocess, factor: float) -> Preprocess:
     """The same input, larger or smaller, with sides in steps of 16."""
-    width, height = (min(MAX_SIDE, max(16, 16 * round(side * factor / 16))) for side in (spec.width, spec.height))
-    return spec._replace(width=width, height=height)
+    width, height = (
+        min(MAX_SIDE, max(16, 16 * round(side * factor / 16))) for side in (preprocess.width, preprocess.height)
+    )
+    return preprocess._replace(width=width, height=height)
 
 
-def _white_level(facts: Sequence[Facts]) -> int:
+def _white_level(infos: Sequence[ImageInfo]) -> int:
     """The full scale of the smallest usual sensor depth that holds every 16-bit frame."""
-    peak = max((each.peak for each in facts if each.bits == 16), default=65535)
+    peak = max((each.peak for each in infos if each.bits == 16), default=65535)
     return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits)

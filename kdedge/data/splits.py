@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from kdedge.data.names import SPLITS
+from kdedge.edge.images.names import SPLITS
 from kdedge.files import sha256
 
 SHARES = {"val": 0.15, "test": 0.15}

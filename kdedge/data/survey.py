@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kdedge.data.copies import link, near_copies
-from kdedge.data.items import Item, Selection
-from kdedge.data.listing import Listing, list_images, mask_advice
-from kdedge.data.names import SPLITS, key
 from kdedge.data.retakes import with_retakes
-from kdedge.data.sample import Sample
-from kdedge.data.scan import Facts, scan
+from kdedge.data.scan import ImageInfo, scan
 from kdedge.data.splits import assign_splits, find_leaks
+from kdedge.edge.images.items import Item, Selection
+from kdedge.edge.images.listing import Listing, list_images, mask_advice
+from kdedge.edge.images.names import SPLITS, key
+from kdedge.edge.parts import Sample, part_name
 from kdedge.errors import KdedgeError, some
 from kdedge.files import PathLike
 
@@ -35,7 +35,7 @@ class Survey:
     listing: Listing
     classes: list[str]
     samples: list[Sample]
-    facts: list[Facts]
+    infos: list[ImageInfo]
     pictures: np.ndarray  # a number that exact copies share
     copies: np.ndarray  # a number that exact and near copies share
     made: list[str]  # the splits that kdedge made
@@ -55,8 +55,8 @@ def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier 
     if unreadable:
         lines = "".join(f"\n  {name}: {cause}" for name, cause in unreadable.items())
         problems.append(f"{len(unreadable)} images cannot be read. Mend them, or leave them out with --exclude:{lines}")
-    items = [item for item, result in scanned if isinstance(result, Facts)]
-    facts = [result for _, result in scanned if isinstance(result, Facts)]
+    items = [item for item, result in scanned if isinstance(result, ImageInfo)]
+    infos = [result for _, result in scanned if isinstance(result, ImageInfo)]
     if not items:
         raise KdedgeError("\n".join(problems))
 
@@ -65,22 +65,33 @@ def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier 
     index = {key(name): number for number, name in enumerate(classes)}
     labels = [index[key(item.label)] for item in items]
 
-    _, first, pictures = np.unique([each.pixel_hash for each in facts], return_index=True, return_inverse=True)
-    copies = near_copies([facts[number].signature for number in first])[pictures]
+    _, first, pictures = np.unique([each.pixel_hash for each in infos], return_index=True, return_inverse=True)
+    copies = near_copies([infos[number].signature for number in first])[pictures]
     given = {item.split for item in items}
     made = [split for split in ("val", "test") if split not in given]
-    keys = [item.group or each.pixel_hash for item, each in zip(items, facts)]
-    items = with_retakes(items, facts, labels)
+    keys = [part_name(item.group, each.pixel_hash) for item, each in zip(items, infos)]
+    groups, items = [item.group for item in items], with_retakes(items, infos, labels)
     units = _units(copies, items)
-    splits = assign_splits(units, keys, labels, _fixed(items, facts, earlier, made), made)
+    splits = assign_splits(units, keys, labels, _fixed(items, infos, earlier, made), made)
     samples = []
-    for item, each, label, split, leaked in zip(items, facts, labels, splits, find_leaks(units, splits)):
+    for item, group, each, label, split, leaked in zip(items, groups, infos, labels, splits, find_leaks(units, splits)):
         taught = {"train": frozenset(), "val": earlier.learnt, "test": earlier.tuned}[split]
         leaked = leaked or each.pixel_hash in taught or item.group in taught
         file = os.path.relpath(item.path, listing.root)
-        samples.append(Sample(file, label, split, item.group, each.file_hash, each.pixel_hash, leaked))
+        samples.append(
+            Sample(
+                file,
+                label,
+                split,
+                group,
+                part_name(item.group, each.pixel_hash),
+                each.file_hash,
+                each.pixel_hash,
+                leaked,
+            )
+        )
     problems += _class_problems(classes, samples)
-    return Survey(Path(data).absolute(), listing, classes, samples, facts, pictures, copies, made, unreadable, problems)
+    return Survey(Path(data).absolute(), listing, classes, samples, infos, pictures, copies, made, unreadable, problems)
 
 
 def _units(copies: np.ndarray, items: Sequence[Item]) -> list[int]:
@@ -90,15 +101,16 @@ def _units(copies: np.ndarray, items: Sequence[Item]) -> list[int]:
     return link(len(items), np.array(ties, int).reshape(-1, 2))[copies].tolist()
 
 
-def _fixed(items: Sequence[Item], facts: Sequence[Facts], earlier: Earlier, made: Sequence[str]) -> list[str | None]:
+def _fixed(
+    items: Sequence[Item], infos: Sequence[ImageInfo], earlier: Earlier, made: Sequence[str]
+) -> list[str | None]:
     """The user's val and test stand. An image in their train, or in no split, goes where an earlier run put it."""
     before: dict[str | None, str] = {}
     for sample in sorted(earlier.samples, key=lambda sample: SPLITS.index(sample.split)):
         before.setdefault(sample.pixel_hash, sample.split)
-        if sample.group:
-            before.setdefault(sample.group, sample.split)
+        before.setdefault(sample.part, sample.split)
     fixed: list[str | None] = []
-    for item, each in zip(items, facts):
+    for item, each in zip(items, infos):
         old = before.get(each.pixel_hash) or before.get(item.group)
         fixed.append(item.split if item.split in ("val", "test") else old if old in ("train", *made) else None)
     return fixed

@@ -4,12 +4,13 @@ import logging
 import os
 
 from kdedge.data.copies import near_copies
-from kdedge.data.folders import find_images
-from kdedge.data.items import Item
-from kdedge.data.listing import grouped
-from kdedge.data.sample import UNLABELLED, Sample
-from kdedge.data.scan import Facts, scan
+from kdedge.data.scan import ImageInfo, scan
 from kdedge.data.survey import Survey
+from kdedge.edge.images.folders import find_images
+from kdedge.edge.images.items import Item
+from kdedge.edge.images.listing import grouped
+from kdedge.edge.images.names import UNLABELLED
+from kdedge.edge.parts import Sample, part_name
 from kdedge.errors import KdedgeError, some
 from kdedge.files import as_text
 
@@ -27,17 +28,25 @@ def unlabelled_samples(folder: str, labelled: Survey, group: str | None = None) 
     unreadable = [f"{item.name} ({cause})" for item, cause in zip(items, scanned) if isinstance(cause, str)]
     if unreadable:
         raise KdedgeError(f"{len(unreadable)} images in {folder} cannot be read: {some(unreadable, 20)}.")
-    known = {each.pixel_hash: each.signature for each in labelled.facts}
+    known = {each.pixel_hash: each.signature for each in labelled.infos}
     held = {sample.group for sample in labelled.samples if sample.split != "train" and sample.group}
     fresh = {
         each.pixel_hash: (item, each)
         for item, each in zip(items, scanned)
-        if isinstance(each, Facts) and each.pixel_hash not in known and item.group not in held
+        if isinstance(each, ImageInfo) and each.pixel_hash not in known and item.group not in held
     }
     sets = near_copies([*known.values(), *(each.signature for _, each in fresh.values())]).tolist()
     taken = set(sets[: len(known)])
     samples = [
-        Sample(item.path, -1, UNLABELLED, item.group, each.file_hash, each.pixel_hash)
+        Sample(
+            item.path,
+            -1,
+            UNLABELLED,
+            item.group,
+            part_name(item.group, each.pixel_hash),
+            each.file_hash,
+            each.pixel_hash,
+        )
         for (item, each), number in zip(fresh.values(), sets[len(known) :])
         if number not in taken
     ]

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from kdedge.errors import KdedgeError
-from kdedge.model.network import has_depthwise
+from kdedge.models.network import has_depthwise
 
 
 def leads() -> bool:

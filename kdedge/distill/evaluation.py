@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from kdedge.distill.views import Images
-from kdedge.model.network import Network
+from kdedge.models.network import Network
 
 
 @torch.no_grad()
@@ -18,7 +18,7 @@ def evaluate(network: Network, images: Images, dtype: torch.dtype = torch.float3
     logits = []
     for batch in (share[at : at + size] for at in range(0, len(share), size)):
         with device.autocast(dtype):  # on a GPU, filling the last batch up is cheaper than compiling for its size
-            answers = network.features(images[np.resize(batch, size) if device.cuda else batch])[1]
+            answers = network.features(images[np.resize(batch, size) if device.cuda else batch]).logits
         logits.append(answers[: len(batch)].float())
     found = device.gather(torch.cat(logits).cpu().numpy() if logits else None)
     return np.concatenate([each for each in found if each is not None])

@@ -1,13 +1,12 @@
 """What a run's outcome means, in plain words. Every finding rests on validation images."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from kdedge.data.sample import Sample
+from kdedge.edge.parts import Sample
 from kdedge.errors import some
-from kdedge.model.run import Run
+from kdedge.runs.run import History, Run
 from kdedge.stats import paired_interval
 
 Lead = tuple[float, float, float]
@@ -17,7 +16,7 @@ def lead(first: np.ndarray, second: np.ndarray, samples: Sequence[Sample]) -> Le
     """How many points more accurate the first logits are than the second, with a paired 95% interval."""
     labels = np.array([sample.label for sample in samples])
     differences = (first.argmax(1) == labels).astype(int) - (second.argmax(1) == labels)
-    return paired_interval(differences, [sample.group or sample.pixel_hash for sample in samples])
+    return paired_interval(differences, [sample.part for sample in samples])
 
 
 def _span(found: Lead) -> str:
@@ -69,7 +68,7 @@ def findings(run: Run, logits: Mapping[str, np.ndarray], transformer_teacher: bo
     return found
 
 
-def _overfits(history: Sequence[Mapping[str, Any]]) -> bool:
+def _overfits(history: History) -> bool:
     """The last quarter against the second, since single epochs are noisy."""
     quarter = len(history) // 4
     if quarter < 2:

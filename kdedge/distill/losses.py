@@ -8,13 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kdedge.distill.settings import Settings
+from kdedge.models.network import Features
+from kdedge.runs.settings import ResolvedSettings
 
 MAX_GRID = 7
 EPSILON = 1e-6
 
 
-class Outputs(NamedTuple):
+class Knowledge(NamedTuple):
     """All that the losses need of one network's pass, and so all that is stored of a teacher's."""
 
     logits: Tensor  # B x classes
@@ -27,15 +28,15 @@ def grid_of(features: Tensor) -> tuple[int, int]:
     return min(MAX_GRID, features.shape[2]), min(MAX_GRID, features.shape[3])
 
 
-def summarise(maps: Sequence[Tensor], logits: Tensor, grid: tuple[int, int]) -> Outputs:
-    """`maps` are as `Network.features` gives them; `grid` is the teacher's."""
-    last = maps[-1].float()
+def knowledge_of(features: Features, grid: tuple[int, int]) -> Knowledge:
+    """`grid` is the teacher's."""
+    last = features.last.float()
     cells = last if last.shape[2:] == grid else F.interpolate(last, grid, mode="bilinear", antialias=True)
     cells = F.normalize(cells.flatten(2), dim=1, eps=EPSILON)
-    change = (
-        (maps[1].float() - maps[0].float()).square().mean((1, 2, 3)) if len(maps) == 3 else last.new_zeros(len(last))
-    )
-    return Outputs(logits.float(), last.mean((2, 3)), cells.mT @ cells, change)
+    change = last.new_zeros(len(last))
+    if features.deepest:
+        change = (features.deepest[1].float() - features.deepest[0].float()).square().mean((1, 2, 3))
+    return Knowledge(features.logits.float(), last.mean((2, 3)), cells.mT @ cells, change)
 
 
 def label_loss(logits: Tensor, targets: Tensor) -> Tensor:
@@ -51,13 +52,13 @@ def logit_loss(student: Tensor, teachers: Sequence[Tensor], temperature: float) 
     return temperature**2 * F.kl_div(softened, target, reduction="batchmean", log_target=True)
 
 
-def relation_loss(student: Outputs, teacher: Outputs) -> Tensor:
+def relation_loss(student: Knowledge, teacher: Knowledge) -> Tensor:
     """IRG's relation form. The entries are cosines already: scaling by the channel count would only shrink them."""
     across = [F.normalize(each.pooled, dim=1, eps=EPSILON) for each in (student, teacher)]
     return F.mse_loss(student.within, teacher.within) + F.mse_loss(*(unit @ unit.T for unit in across))
 
 
-def graph_loss(student: Outputs, teacher: Outputs) -> Tensor:
+def graph_loss(student: Knowledge, teacher: Knowledge) -> Tensor:
     """IRG's graph form: vertices, edges and transformation."""
 
     def relative(values: Tensor) -> Tensor:
@@ -76,9 +77,9 @@ def graph_loss(student: Outputs, teacher: Outputs) -> Tensor:
 def terms(
     logits: Tensor,
     targets: Tensor,
-    pairs: Sequence[tuple[Outputs, Outputs]],
+    pairs: Sequence[tuple[Knowledge, Knowledge]],
     peers: Sequence[Tensor],
-    settings: Settings,
+    settings: ResolvedSettings,
 ) -> dict[str, tuple[float, Tensor]]:
     """Each term's weight and value, by name.
 
@@ -88,7 +89,7 @@ def terms(
     alpha = settings.alpha if pairs else 0.0
     found = {"ce": (1 - alpha, label_loss(logits, targets))}
     if alpha:
-        found["kd"] = alpha, logit_loss(logits, [teacher.logits for _, teacher in pairs], settings.temperature or 1)
+        found["kd"] = alpha, logit_loss(logits, [teacher.logits for _, teacher in pairs], settings.temperature)
     if pairs and settings.irg:
         form = {"relation": relation_loss, "graph": graph_loss}[settings.irg_form]
         found["irg"] = settings.irg, torch.stack([form(*pair) for pair in pairs]).mean()

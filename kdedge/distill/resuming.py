@@ -1,26 +1,25 @@
 """Whether a run may be resumed: on the settings and images that it began with, and on no others."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kdedge.data.decode import read_file
-from kdedge.data.listing import list_images
-from kdedge.data.names import key
-from kdedge.data.sample import UNLABELLED
 from kdedge.data.scan import in_threads
-from kdedge.declare import flag
-from kdedge.distill.settings import Settings
+from kdedge.edge.images.decode import read_file
+from kdedge.edge.images.listing import list_images
+from kdedge.edge.images.names import UNLABELLED, key
 from kdedge.errors import KdedgeError, some
-from kdedge.files import PathLike, sha256, write_json
-from kdedge.model.run import RECORD, Run
+from kdedge.files import PathLike, sha256
+from kdedge.runs.declare import flag
+from kdedge.runs.run import DataPlace, Run, write_run
 
 FREE_ON_RESUME = ("device", "weights")
 
 
 def check_resumable(run: Run, data: PathLike, stated: dict[str, Any]) -> None:
     """Refuse, by name, any setting or image that differs from what the run began with."""
-    now, before = Settings(**run.settings | stated), (Settings(**run.settings), Settings(**run.record["asked"]))
+    now, before = replace(run.settings, **stated), (run.settings, run.record.asked)
     changed = [
         f"{flag(name)} was {getattr(before[0], name)!r} and is now {getattr(now, name)!r}"
         for name in stated
@@ -28,17 +27,14 @@ def check_resumable(run: Run, data: PathLike, stated: dict[str, Any]) -> None:
     ]
     if changed:
         raise KdedgeError(f"Cannot resume {run.folder} with other settings: {'; '.join(changed)}.")
-    listing = list_images(data, run.selection)
+    listing = list_images(data, run.settings.selection)
     hashes = in_threads(lambda item: sha256(read_file(item.path)), listing.items, "checking images")
     found = {
         os.path.relpath(item.path, listing.root): (content, key(item.label), item.group)
         for item, content in zip(listing.items, hashes)
     }
     labelled = [sample for sample in run.samples if sample.split != UNLABELLED]
-    stored = {
-        sample.file: (sample.file_hash, key(run.classes[sample.label]), None if sample.retaken else sample.group)
-        for sample in labelled
-    }
+    stored = {sample.file: (sample.file_hash, key(run.classes[sample.label]), sample.group) for sample in labelled}
     moved = {
         os.path.relpath(item.path, listing.root): item.split for item in listing.items if item.split in ("val", "test")
     }
@@ -55,7 +51,5 @@ def check_resumable(run: Run, data: PathLike, stated: dict[str, Any]) -> None:
             f"Cannot resume {run.folder} on other data: {some(differences)}. To retrain on it, use --from {run.folder}."
         )
     if listing.root != run.root:
-        write_json(
-            run.folder / RECORD,
-            run.record | {"data": {"source": str(Path(data).absolute()), "root": str(listing.root)}},
-        )
+        place = DataPlace(str(Path(data).absolute()), str(listing.root))
+        write_run(run.folder, run.samples, run.record._replace(data=place))

@@ -3,22 +3,23 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kdedge.declare import named
-from kdedge.distill.course import Course
+from kdedge.distill.datamodule import DataModule
 from kdedge.distill.device import Device
-from kdedge.distill.folder import owning
-from kdedge.distill.loop import History, Lesson, train
+from kdedge.distill.loop import History, TrainingJob, train
 from kdedge.distill.plan import plan
 from kdedge.distill.resuming import FREE_ON_RESUME, check_resumable
-from kdedge.distill.settings import Settings
 from kdedge.distill.summary import summarise_run
-from kdedge.files import PathLike, blaming, write_json
-from kdedge.model.run import RECORD, SUMMARY, Run, history_file, is_run, weights_file
-from kdedge.model.storage import save_network
+from kdedge.files import PathLike, write_json
+from kdedge.models.storage import save_network
+from kdedge.runs.declare import named
+from kdedge.runs.folder import owning
+from kdedge.runs.run import SUMMARY, Run, history_file, is_run, weights_file
+from kdedge.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -35,21 +36,21 @@ def distill(
 
     `ready` is called once the run is planned, before any training.
     """
-    with opened(data, Path(out), resume, overwrite, settings) as course:
-        run = course.run
-        if ready and course.device.leads:
+    with opened(data, Path(out), resume, overwrite, settings) as data_module:
+        run = data_module.run
+        if ready and data_module.device.leads:
             ready(run)
-        if not course.device.agree((run.folder / SUMMARY).exists()):
-            train_teachers(course)
-            if course.settings.baseline:
-                train_role(course, "baseline", partial(course.baseline_lesson, course.settings))
-            train_role(course, "student", partial(course.student_lesson, course.settings))
-            summarise_run(course)
+        if not data_module.device.agree((run.folder / SUMMARY).exists()):
+            train_teachers(data_module)
+            if data_module.settings.baseline:
+                train_role(data_module, "baseline", partial(data_module.baseline_job, data_module.settings))
+            train_role(data_module, "student", partial(data_module.student_job, data_module.settings))
+            summarise_run(data_module)
     return run
 
 
 @contextmanager
-def opened(data: PathLike, folder: Path, resume: bool, overwrite: bool, stated: dict[str, Any]) -> Iterator[Course]:
+def opened(data: PathLike, folder: Path, resume: bool, overwrite: bool, stated: dict[str, Any]) -> Iterator[DataModule]:
     """Own the folder, and plan a new run in it or pick up the one that is there."""
     stated = named(stated, Settings, "distill")
     asked = Settings(**stated) if not (resume and is_run(folder)) else None
@@ -61,29 +62,28 @@ def opened(data: PathLike, folder: Path, resume: bool, overwrite: bool, stated: 
             plan(data, folder, asked) if asked else check_resumable(Run(folder), data, stated)
         first.agree()
         run = Run(folder)
-        with blaming(folder / RECORD):
-            settings = Settings(**run.settings | {name: stated[name] for name in FREE_ON_RESUME if name in stated})
+        settings = replace(run.settings, **{name: stated[name] for name in FREE_ON_RESUME if name in stated})
         device = Device(settings.device, settings.amp)
         log.info("Training on %s.", device)
-        yield Course(run, settings, device)
+        yield DataModule(run, settings, device)
         first.agree()
 
 
-def train_teachers(course: Course) -> None:
+def train_teachers(data_module: DataModule) -> None:
     """A supplied teacher was stored when the run was planned, so only named ones are left."""
-    run = course.run
-    untrained = course.device.agree(not all(weights_file(run.folder, role).exists() for role in run.teacher_roles))
-    course.decode([run.student_input, run.teacher_input] if untrained else [run.student_input])
-    for role, name in zip(run.teacher_roles, course.settings.teacher):
-        train_role(course, role, partial(course.teacher_lesson, role, name))
+    run = data_module.run
+    untrained = data_module.device.agree(not all(weights_file(run.folder, role).exists() for role in run.teacher_roles))
+    data_module.decode([run.student_input, run.teacher_input] if untrained else [run.student_input])
+    for role, name in zip(run.teacher_roles, data_module.settings.teacher):
+        train_role(data_module, role, partial(data_module.teacher_job, role, name))
 
 
-def train_role(course: Course, role: str, lesson: Callable[..., Lesson]) -> None:
-    folder, device = course.run.folder, course.device
+def train_role(data_module: DataModule, role: str, job: Callable[..., TrainingJob]) -> None:
+    folder, device = data_module.run.folder, data_module.device
     checkpoint = weights_file(folder, f"checkpoint-{role}")
     if not device.agree(weights_file(folder, role).exists()):
         with _recording(folder, role) if device.leads else nullcontext(None) as watch:
-            network, _ = train(lesson(checkpoint=checkpoint, watch=watch))
+            network, _ = train(job(checkpoint=checkpoint, watch=watch))
         if device.leads:
             save_network(weights_file(folder, role), network)
         device.agree()

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from kdedge.data import cache
-from kdedge.distill.losses import Outputs, grid_of, summarise
+from kdedge.data.progress import progress
+from kdedge.distill.losses import Knowledge, grid_of, knowledge_of
 from kdedge.distill.views import Images, Views
 from kdedge.files import fingerprint
-from kdedge.model.network import Network
-from kdedge.model.storage import tensor_hash
-from kdedge.progress import progress
+from kdedge.models.network import Network
+from kdedge.models.storage import tensor_hash
 
 FILE_ROWS = 32_768  # a killed run loses at most this much of the teacher's work
 
@@ -29,20 +29,20 @@ class Teacher:
         self._key = fingerprint(tensor_hash(network.state_dict()), network.preprocess, views.key, str(self._dtype))
         probe = self._images[np.arange(1)]
         self._network = _folded(device.place(copy.deepcopy(network)).eval().requires_grad_(False), probe)
-        maps, logits = self._network.features(probe)
+        features = self._network.features(probe)
         for layer in (layer for layer in self._network.modules() if type(layer) is nn.Conv2d):
             layer.to(self._dtype)  # once, where autocast would do it for every batch
-        self.grid, self.channels = grid_of(maps[-1]), maps[-1].shape[1]
+        self.grid, self.channels = grid_of(features.last), features.last.shape[1]
         cells = self.grid[0] * self.grid[1]
         self._upper = np.triu_indices(cells)  # the relations are symmetric, so half of them are stored
         spread = np.empty((cells, cells), np.int64)
         spread[self._upper] = spread.T[self._upper] = np.arange(len(self._upper[0]))
         self._spread = device.put(spread)
-        shapes = [("f4", logits.shape[1]), ("f2", self.channels), ("f2", len(self._upper[0])), ("f4", ())]
-        self._record = np.dtype([(name, kind, shape) for name, (kind, shape) in zip(Outputs._fields, shapes)])
+        shapes = [("f4", features.logits.shape[1]), ("f2", self.channels), ("f2", len(self._upper[0])), ("f4", ())]
+        self._record = np.dtype([(name, kind, shape) for name, (kind, shape) in zip(Knowledge._fields, shapes)])
         self._open: tuple[int, list[np.ndarray]] = (-1, [])
 
-    def outputs(self, rows: np.ndarray, number: int) -> Outputs:
+    def outputs(self, rows: np.ndarray, number: int) -> Knowledge:
         if not self._stored:
             return self._compute(rows, number)
         if self._open[0] != number:
@@ -51,8 +51,8 @@ class Teacher:
         files, offsets = np.divmod(rows, FILE_ROWS)
         for file in np.unique(files):
             records[files == file] = self._open[1][file][offsets[files == file]]
-        logits, pooled, within, change = (self._device.put(records[name].copy()).float() for name in Outputs._fields)
-        return Outputs(logits, pooled, within[:, self._spread], change)
+        logits, pooled, within, change = (self._device.put(records[name].copy()).float() for name in Knowledge._fields)
+        return Knowledge(logits, pooled, within[:, self._spread], change)
 
     def fill(self) -> None:
         """Compute what the store lacks. The ranks share the work, and the first one writes."""
@@ -82,11 +82,11 @@ class Teacher:
         return [(cache.entry("outputs", self._key, number, at), rows[at : at + FILE_ROWS]) for at in rows[::FILE_ROWS]]
 
     @torch.no_grad()
-    def _compute(self, rows: np.ndarray, number: int) -> Outputs:
+    def _compute(self, rows: np.ndarray, number: int) -> Knowledge:
         pixels = self._views.render(self._images, self._views.draw(rows, number))
         with self._device.autocast(self._dtype):
-            maps, logits = self._network.features(pixels)
-        return summarise(maps, logits, self.grid)
+            features = self._network.features(pixels)
+        return knowledge_of(features, self.grid)
 
     def _records(self, rows: np.ndarray, number: int) -> np.ndarray:
         records = np.empty(len(rows), self._record)
@@ -107,5 +107,5 @@ def _folded(network: Network, probe: torch.Tensor) -> Network:
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and conv.out_channels == norm.num_features:
                 setattr(parent, first, nn.utils.fuse_conv_bn_eval(conv, norm))
                 setattr(parent, second, nn.Identity())
-    before, after = (each.features(probe)[0][-1] for each in (network, folded))
+    before, after = (each.features(probe).last for each in (network, folded))
     return folded.to(memory_format=torch.channels_last) if (after - before).norm() <= 1e-2 * before.norm() else network

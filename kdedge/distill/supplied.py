@@ -12,16 +12,16 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from kdedge.data.names import key, match_classes
-from kdedge.data.pixels import Preprocess
-from kdedge.data.sample import Sample
 from kdedge.data.shape import parse_size
-from kdedge.distill.settings import Settings
+from kdedge.edge import measures
+from kdedge.edge.images.names import key, match_classes
+from kdedge.edge.images.pixels import Preprocess
+from kdedge.edge.parts import Sample
 from kdedge.errors import KdedgeError, some
-from kdedge.model import scores
-from kdedge.model.network import Network, build, is_architecture
-from kdedge.model.run import Run, is_run, logits_file
-from kdedge.model.storage import load_tensors, restore_network
+from kdedge.models.network import Network, build, is_architecture
+from kdedge.models.storage import load_tensors, restore_network
+from kdedge.runs.run import Run, is_run, logits_file
+from kdedge.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
@@ -44,8 +44,8 @@ def find_supplied(teacher: str) -> Supplied | None:
     return Supplied(path, Run(path.parent) if is_run(path.parent) else None)
 
 
-def load_supplied(supplied: Supplied, classes: Sequence[str], spec: Preprocess, settings: Settings) -> Network:
-    """The teacher, with its outputs in the order of `classes`. `spec` is the student's input."""
+def load_supplied(supplied: Supplied, classes: Sequence[str], preprocess: Preprocess, settings: Settings) -> Network:
+    """The teacher, with its outputs in the order of `classes`. `preprocess` is the student's input."""
     path, order = supplied.path, supplied.run.classes if supplied.run else sorted(classes)
     if settings.teacher_classes and not supplied.run:
         order = settings.teacher_classes.split(",")
@@ -53,8 +53,8 @@ def load_supplied(supplied: Supplied, classes: Sequence[str], spec: Preprocess, 
         network = supplied.run.network("teacher")
     else:
         tensors, about = load_tensors(path) if path.suffix == ".safetensors" else (_unpickle(path), None)
-        network = restore_network(path, tensors, about) if about else _foreign(path, tensors, spec, settings)
-    if network.preprocess.roi != spec.roi:
+        network = restore_network(path, tensors, about) if about else _foreign(path, tensors, preprocess, settings)
+    if network.preprocess.roi != preprocess.roi:
         raise KdedgeError(f"The teacher {path} was trained on another region of interest, {network.preprocess.roi}.")
     head = network.body.get_classifier()
     if not head.out_features == len(order) == len(set(map(key, order))) == len(classes):
@@ -99,13 +99,13 @@ def _unpickle(path: Path) -> dict[str, Tensor]:
     return {str(name): value for name, value in content.items() if isinstance(value, Tensor)}
 
 
-def _foreign(path: Path, tensors: dict[str, Tensor], spec: Preprocess, settings: Settings) -> Network:
+def _foreign(path: Path, tensors: dict[str, Tensor], preprocess: Preprocess, settings: Settings) -> Network:
     # DataParallel and torch.compile add prefixes, and tutorials often wrap the last layer with a Dropout.
     tensors = {re.sub(r"^(module\.|_orig_mod\.|model\.)+", "", name): value for name, value in tensors.items()}
     tensors = {re.sub(r"^fc\.\d\.", "fc.", name): value for name, value in tensors.items()}
     width, height = parse_size(settings.teacher_size or "224")
-    spec = spec._replace(width=width, height=height)
-    layout = build(settings.teacher_arch, 1, spec).body.pretrained_cfg
+    preprocess = preprocess._replace(width=width, height=height)
+    layout = build(settings.teacher_arch, 1, preprocess).body.pretrained_cfg
     misfit = KdedgeError(
         f"The weights in {path} do not fit {settings.teacher_arch}. Name the network with --teacher-arch."
     )
@@ -114,12 +114,14 @@ def _foreign(path: Path, tensors: dict[str, Tensor], spec: Preprocess, settings:
             tensors[f"{layout['first_conv']}.weight"].shape[1],
             len(tensors[f"{layout['classifier']}.weight"]),
         )
-        body = build(settings.teacher_arch, classes, spec, channels=channels).body
+        body = build(settings.teacher_arch, classes, preprocess, channels=channels).body
         body.load_state_dict(tensors)
     except (LookupError, RuntimeError):
         raise misfit from None
     mean, std = (_per_channel(text, channels) for text in (settings.teacher_mean, settings.teacher_std))
-    return Network(settings.teacher_arch, body, spec._replace(channels=min(channels, spec.channels)), mean, std)
+    return Network(
+        settings.teacher_arch, body, preprocess._replace(channels=min(channels, preprocess.channels)), mean, std
+    )
 
 
 def _per_channel(text: str, channels: int) -> list[float]:
@@ -132,15 +134,17 @@ def _per_channel(text: str, channels: int) -> list[float]:
     return values if len(values) == channels else [sum(values) / len(values)] * channels
 
 
-def vet(path: Path, logits: np.ndarray, labels: np.ndarray, classes: Sequence[str], order: Sequence[str]) -> None:
+def check_teacher(
+    path: Path, logits: np.ndarray, labels: np.ndarray, classes: Sequence[str], order: Sequence[str]
+) -> None:
     """Stop if the teacher is near chance on validation images, or if another class order fits them better."""
     answers = logits.argmax(1)
     confusion = np.zeros((len(classes), len(classes)))
     np.add.at(confusion, (labels, answers), 1)
     present = int((confusion.sum(1) > 0).sum())
     recalls = confusion / confusion.sum(1, keepdims=True).clip(1)
-    score, chance = scores.by_class(answers == labels, labels), 1 / len(classes)
-    log.info("The teacher %s gets %.1f%% of validation images right.", path, scores.accuracy(logits, labels))
+    score, chance = measures.by_class(answers == labels, labels), 1 / len(classes)
+    log.info("The teacher %s gets %.1f%% of validation images right.", path, measures.accuracy(logits, labels))
     _, best = linear_sum_assignment(recalls + 1e-6 * np.eye(len(classes)), maximize=True)
     gained = confusion[np.arange(len(classes)), best].sum() - confusion.trace()
     better = recalls[np.arange(len(classes)), best].sum() / present

@@ -9,13 +9,13 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
-from kdedge.declare import to_toml
-from kdedge.distill.course import Course
+from kdedge.distill.datamodule import DataModule
 from kdedge.distill.loop import History, train
-from kdedge.distill.settings import Settings
 from kdedge.distill.stage import opened, train_teachers
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, write_json, write_text
+from kdedge.runs.declare import to_toml
+from kdedge.runs.settings import ResolvedSettings
 
 log = logging.getLogger(__name__)
 # After the run's own value, in this order: a short budget still sees both sides of it.
@@ -36,13 +36,13 @@ def tune(
     if (folder / "settings.toml").exists() and not (folder / "run").exists():
         raise KdedgeError(f"{folder} has a settings.toml of its own. Choose a new folder.")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    with opened(data, folder / "run", resume, overwrite, settings) as course:
-        run, best = course.run, course.settings
-        if course.device.ranks > 1 or not run.teacher_roles:
+    with opened(data, folder / "run", resume, overwrite, settings) as data_module:
+        run, best = data_module.run, data_module.settings
+        if data_module.device.ranks > 1 or not run.teacher_roles:
             raise KdedgeError("`kdedge tune` runs as one process, and needs a teacher.")
-        train_teachers(course)
-        best = replace(best, epochs=min(best.epochs or 1, max(best.views or 0, (best.epochs or 1) // 3, 2)))
-        course.teachers(best)
+        train_teachers(data_module)
+        best = replace(best, epochs=min(best.epochs, max(best.views, best.epochs // 3, 2)))
+        data_module.teachers(best)
         deadline = time.monotonic() + 60 * budget
         sweeps: dict[str, Any] = {}
         for done, name in enumerate(SWEEPS):
@@ -50,21 +50,23 @@ def tune(
                 storage=f"sqlite:///{run.folder.absolute() / 'study.db'}",
                 # A sweep holds only for the values before it, which a resumed search may have changed.
                 study_name=f"{name} after {[getattr(best, earlier) for earlier in sweeps]}",
-                pruner=optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=(best.epochs or 1) // 2),
+                pruner=optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=best.epochs // 2),
                 load_if_exists=True,
             )
             share = (deadline - time.monotonic()) / (len(SWEEPS) - done)
-            sweeps[name] = _sweep(study, name, course, best, time.monotonic() + share)
+            sweeps[name] = _sweep(study, name, data_module, best, time.monotonic() + share)
             best = replace(best, **{name: study.best_params[name]})
         chosen = {name: getattr(best, name) for name in SWEEPS}
         teachers = [str(run.folder.absolute() / f"{role}.safetensors") for role in run.teacher_roles]
-        write_text(folder / "settings.toml", to_toml(run.settings | chosen | {"teacher": teachers}))
+        write_text(folder / "settings.toml", to_toml(vars(run.settings) | chosen | {"teacher": teachers}))
         record = {"format": 1, "epochs": best.epochs, "best": chosen, "sweeps": sweeps}
         write_json(folder / "tune.json", record)
     return record
 
 
-def _sweep(study: optuna.Study, name: str, course: Course, settings: Settings, deadline: float) -> list[dict[str, Any]]:
+def _sweep(
+    study: optuna.Study, name: str, data_module: DataModule, settings: ResolvedSettings, deadline: float
+) -> list[dict[str, Any]]:
     values = list(dict.fromkeys([getattr(settings, name), *SWEEPS[name]]))
 
     def objective(trial: optuna.Trial) -> float:
@@ -74,7 +76,7 @@ def _sweep(study: optuna.Study, name: str, course: Course, settings: Settings, d
                 raise optuna.TrialPruned
 
         value = trial.suggest_categorical(name, values)
-        _, history = train(course.student_lesson(replace(settings, **{name: value}), watch=watch))
+        _, history = train(data_module.student_job(replace(settings, **{name: value}), watch=watch))
         best = history[-1]
         trial.set_user_attr("val_acc", best["val_acc"])
         log.info("%s %g: validation error %.4f, accuracy %.1f%%", name, value, best["val_error"], best["val_acc"])

@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kdedge.data.sample import Sample
 from kdedge.distill.device import Device
-from kdedge.distill.settings import Settings
+from kdedge.edge.parts import Sample
+from kdedge.runs.settings import ResolvedSettings
 
 MAX_REPEATS = 20
 GPU_PIXELS, CPU_PIXELS = 2**23, 2**19
@@ -41,13 +41,13 @@ class Images:
         return self._resident[self.device.put(index)].float()
 
 
-class Drawn(NamedTuple):
+class Augmentation(NamedTuple):
     image: np.ndarray
     partner: np.ndarray
     blend: np.ndarray  # the partner's weight
     mirror: np.ndarray  # N x 2: across, down
     warp: np.ndarray  # N x 5, each from 0 to 1: shrink across and down, shift across and down, turn
-    light: np.ndarray  # N x 2: gain, contrast
+    exposure: np.ndarray  # N x 2: gain, contrast
     shade: np.ndarray  # N x 3: the light's slope across, its slope down, and its fall towards the corners
 
 
@@ -61,7 +61,7 @@ def repeats(labels: np.ndarray, balance: float) -> np.ndarray:
 class Views:
     """One epoch is every row once. A row is one appearance of an image, with views of its own."""
 
-    def __init__(self, samples: Sequence[Sample], classes: int, settings: Settings) -> None:
+    def __init__(self, samples: Sequence[Sample], classes: int, settings: ResolvedSettings) -> None:
         """Unlabelled samples come after the others."""
         self._classes, self._settings = classes, settings
         self._labels = np.array([sample.label for sample in samples])
@@ -77,53 +77,53 @@ class Views:
     def __len__(self) -> int:
         return len(self._images)
 
-    def draw(self, rows: np.ndarray, number: int) -> Drawn:
+    def draw(self, rows: np.ndarray, number: int) -> Augmentation:
         settings, seeds = self._settings, self._seeds[rows]
         slots = np.arange(16 * number, 16 * number + 13, dtype=np.uint64)
         uniform = ((_scramble(seeds[:, None] ^ _scramble(slots)) >> np.uint64(40)) / 2**24).astype(np.float32)
         # Mirrors come in turn, not by chance, so that a few stored views hold all of them.
         turn = (seeds % np.uint64(4)).astype(np.int64) + number
         bits = {"both": (1, 2), "horizontal": (1, 0), "vertical": (0, 1), "none": (0, 0)}[settings.flips]
-        return Drawn(
+        return Augmentation(
             image=self._images[rows],
             partner=self._images[(uniform[:, 0].astype(np.float64) * self.labelled).astype(np.int64)],
-            blend=(uniform[:, 1] < (settings.mixup or 0)) * uniform[:, 2] / 2,
+            blend=(uniform[:, 1] < settings.mixup) * uniform[:, 2] / 2,
             mirror=(turn[:, None] & np.array(bits)) > 0,
             warp=uniform[:, 3:8],
-            light=1 + settings.light * (2 * uniform[:, 8:10] - 1),
+            exposure=1 + settings.light * (2 * uniform[:, 8:10] - 1),
             shade=settings.shading * (2 * uniform[:, 10:13] - 1),
         )
 
-    def targets(self, drawn: Drawn) -> np.ndarray:
+    def targets(self, augmentation: Augmentation) -> np.ndarray:
         """N x classes of label weights; all zero for an unlabelled image."""
-        rows, own = np.arange(len(drawn.image)), self._labels[drawn.image]
+        rows, own = np.arange(len(augmentation.image)), self._labels[augmentation.image]
         targets = np.zeros((len(rows), self._classes), np.float32)
-        targets[rows, own] = 1 - drawn.blend
-        targets[rows, self._labels[drawn.partner]] += drawn.blend
+        targets[rows, own] = 1 - augmentation.blend
+        targets[rows, self._labels[augmentation.partner]] += augmentation.blend
         return targets * (own >= 0)[:, None]
 
-    def render(self, images: Images, drawn: Drawn) -> Tensor:
+    def render(self, images: Images, augmentation: Augmentation) -> Tensor:
         """The views at the size of `images`, as float N x C x H x W on the scale of 0 to 255."""
         put = images.device.put
-        pixels = images[drawn.image]
+        pixels = images[augmentation.image]
         if self._settings.mixup:
-            pixels = pixels.lerp(images[drawn.partner], put(drawn.blend).view(-1, 1, 1, 1))
+            pixels = pixels.lerp(images[augmentation.partner], put(augmentation.blend).view(-1, 1, 1, 1))
         down, across = map(_places, pixels.shape[2:])
         if self._settings.jitter:
-            warps = _warps(drawn.warp, self._settings.jitter)[..., None, None]
-            warps[drawn.mirror] *= -1
+            warps = _warps(augmentation.warp, self._settings.jitter)[..., None, None]
+            warps[augmentation.mirror] *= -1
             # The sum of a row and a column, which on a CPU halves the time that affine_grid's product would cost.
             grid = put(warps[:, :, 0] * across + warps[:, :, 2]) + put(warps[:, :, 1] * down[:, None])
             pixels = F.grid_sample(pixels, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
         else:
-            for side, mirrored in zip((3, 2), put(drawn.mirror.T).view(2, -1, 1, 1, 1)):
+            for side, mirrored in zip((3, 2), put(augmentation.mirror.T).view(2, -1, 1, 1, 1)):
                 pixels = torch.where(mirrored, pixels.flip(side), pixels)
-        gain, contrast = put(drawn.light.T).view(2, -1, 1, 1, 1)
+        gain, contrast = put(augmentation.exposure.T).view(2, -1, 1, 1, 1)
         level = pixels.mean((1, 2, 3), keepdim=True)
         pixels.mul_(gain * contrast).add_(level * gain * (1 - contrast))
         if self._settings.shading:
-            pixels.mul_(put(_shades(drawn.shade[:, 1], drawn.shade[:, 2], down))[:, None, :, None])
-            pixels.mul_(put(_shades(drawn.shade[:, 0], drawn.shade[:, 2], across))[:, None, None, :])
+            pixels.mul_(put(_shades(augmentation.shade[:, 1], augmentation.shade[:, 2], down))[:, None, :, None])
+            pixels.mul_(put(_shades(augmentation.shade[:, 0], augmentation.shade[:, 2], across))[:, None, None, :])
         return pixels
 
 

@@ -6,12 +6,12 @@ import time
 from contextlib import closing
 from typing import List, Optional, Union
 
+from kdedge.edge.backends import engines
+from kdedge.edge.backends.gpu import Gpu, open_gpu
+from kdedge.edge.bundle import ENGINES, Bundle
 from kdedge.errors import KdedgeError
 from kdedge.export.engine_plan import build_plan, has_arithmetic, progress
 from kdedge.files import PathLike
-from kdedge.runtime import engines
-from kdedge.runtime.bundle import ENGINES, Bundle
-from kdedge.runtime.gpu import Gpu, open_gpu
 
 log = logging.getLogger(__name__)
 TIMED_FRAMES = 100
@@ -19,7 +19,7 @@ TIMED_FRAMES = 100
 
 def build_engine(
     bundle: Union[PathLike, Bundle], precision: str = "auto", workspace_mb: Optional[int] = None
-) -> engines.Record:
+) -> engines.EngineRecord:
     """Build, check and store an engine, and return its record, with the `precision` really built and the `path`.
 
     INT8 with layers left in float is not always faster than FP16. So `auto` builds each of the two that the GPU has
@@ -31,7 +31,7 @@ def build_engine(
         workspace_mb = min(max(gpu.memory_mb // 8, 256), 2048)
     elif not 0 < workspace_mb < gpu.memory_mb:
         raise KdedgeError(f"The workspace must be above 0 and below the GPU's {gpu.memory_mb} MB, not {workspace_mb}.")
-    records: List[engines.Record] = []
+    records: List[engines.EngineRecord] = []
     if precision == "auto":
         for candidate in _candidates(bundle, gpu):
             try:
@@ -50,14 +50,14 @@ def build_engine(
 
 
 def _candidates(bundle: Bundle, gpu: Gpu) -> List[str]:
-    candidates = []
+    candidates: List[str] = []
     for name in ("fp16", "int8"):
         if not has_arithmetic(gpu, name):
             log.info("Not %s: %s.", name.upper(), _lacks(gpu, name))
         elif name not in bundle.precisions:
             log.info("Not %s: the bundle was exported without that graph.", name.upper())
-        elif bundle.precisions[name].objection:
-            log.info("Not %s: %s", name.upper(), bundle.precisions[name].objection)
+        elif bundle.precisions[name].unfit:
+            log.info("Not %s: %s", name.upper(), bundle.precisions[name].unfit)
         else:
             candidates.append(name)
     return candidates
@@ -67,16 +67,16 @@ def _check_request(bundle: Bundle, precision: str, gpu: Gpu) -> None:
     if not has_arithmetic(gpu, precision):
         instead = "fp16" if has_arithmetic(gpu, "fp16") else "fp32"
         raise KdedgeError(f"{_lacks(gpu, precision)}. {instead.upper()} is its fastest: use --precision {instead}.")
-    objection = bundle.precision(precision).objection
-    if objection:
-        log.warning("`auto` will never load this engine; ask for it with --precision %s. Why: %s", precision, objection)
+    unfit = bundle.precision(precision).unfit
+    if unfit:
+        log.warning("`auto` will never load this engine; ask for it with --precision %s. Why: %s", precision, unfit)
 
 
 def _lacks(gpu: Gpu, precision: str) -> str:
     return f"{gpu.identity['gpu']} (SM {gpu.identity['sm']}) has no fast {precision.upper()} arithmetic"
 
 
-def _build(bundle: Bundle, precision: str, gpu: Gpu, workspace_mb: int) -> engines.Record:
+def _build(bundle: Bundle, precision: str, gpu: Gpu, workspace_mb: int) -> engines.EngineRecord:
     pixels, _ = engines.check_inputs(bundle, precision)
     (bundle.folder / ENGINES).mkdir(exist_ok=True)
     started = time.perf_counter()

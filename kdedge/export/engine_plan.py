@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Iterator
 
+from kdedge.edge.backends.gpu import Gpu
+from kdedge.edge.bundle import ENGINES, GRAPHS, Bundle
 from kdedge.errors import KdedgeError
 from kdedge.files import fingerprint, write_bytes
-from kdedge.runtime.bundle import ENGINES, GRAPHS, Bundle
-from kdedge.runtime.gpu import Gpu
 
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 15.0

@@ -9,10 +9,10 @@ from typing import NamedTuple, Optional
 import cv2
 import numpy as np
 
-from kdedge.data.decode import UnreadableImage, pixel_hash, read_image
-from kdedge.data.pixels import Preprocess, crop, to_pixels
-from kdedge.model.answers import Forward
-from kdedge.runtime.scoring import Answer, misjudged
+from kdedge.edge.images.decode import UnreadableImage, pixel_hash, read_image
+from kdedge.edge.images.pixels import Preprocess, crop, to_pixels
+from kdedge.edge.measures import Answer, misjudged
+from kdedge.runs.answers import Forward
 
 SHOWN = 6
 SIDE = 400  # of a picture, at most
@@ -50,13 +50,13 @@ def illustrate(mistake: Mistake, root: str, model: Optional[tuple[Forward, Prepr
         return mistake
     if pixel_hash(frame) != mistake.answer.hash:
         return mistake
-    spec = model[1] if model else Preprocess(SIDE, SIDE, 3, max(int(frame.max()), 1))
-    rows, columns = crop(frame, spec.roi).shape[:2]
+    preprocess = model[1] if model else Preprocess(SIDE, SIDE, 3, max(int(frame.max()), 1))
+    rows, columns = crop(frame, preprocess.roi).shape[:2]
     width, height = (max(1, round(side * SIDE / max(rows, columns))) for side in (columns, rows))
-    photo = cv2.merge(list(to_pixels(frame, spec._replace(width=width, height=height, channels=3))[::-1]))
+    photo = cv2.merge(list(to_pixels(frame, preprocess._replace(width=width, height=height, channels=3))[::-1]))
     if not model:
         return mistake._replace(photo=_jpeg(photo))
-    heat = cv2.resize(heat_map(to_pixels(frame, spec), model[0]), (width, height), interpolation=cv2.INTER_LINEAR)
+    heat = cv2.resize(heat_map(to_pixels(frame, preprocess), model[0]), (width, height), interpolation=cv2.INTER_LINEAR)
     grey = cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY)[..., None]
     colours = cv2.applyColorMap((90 + 150 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)
     cover = 0.75 * heat[..., None]

@@ -8,18 +8,20 @@ from typing import Any, Optional
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
-from kdedge.data.pixels import Preprocess
+from kdedge import wording
+from kdedge.edge.backends.onnx_backend import OnnxBackend
+from kdedge.edge.bundle import GRAPHS, Bundle
+from kdedge.edge.decision import THRESHOLD
+from kdedge.edge.images.pixels import Preprocess
+from kdedge.edge.measures import Scores, score
+from kdedge.edge.report import PAGE_MARK, Report, read_report
+from kdedge.edge.summary import Summary
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, as_text, blaming, write_bytes
-from kdedge.model.answers import Forward, forward_of, stored_answers
-from kdedge.model.run import ROLES, Run, is_run
 from kdedge.report import plots
 from kdedge.report.mistakes import illustrate, worst
-from kdedge.runtime import wording
-from kdedge.runtime.bundle import GRAPHS, Bundle
-from kdedge.runtime.decision import THRESHOLD
-from kdedge.runtime.onnx_backend import OnnxBackend
-from kdedge.runtime.scoring import PAGE_MARK, Answer, read_report, score
+from kdedge.runs.answers import Forward, forward_of, stored_answers
+from kdedge.runs.run import ROLES, Run, is_run
 
 log = logging.getLogger(__name__)
 
@@ -79,31 +81,31 @@ def _of_run(run: Run, data: Optional[PathLike]) -> Content:
 def _of_gate(source: Path, run: Optional[PathLike], bundle: Optional[PathLike], data: Optional[PathLike]) -> Content:
     gate = read_report(source)
     trained = _find_run(gate, source, run)
-    mistakes = worst([Answer(*(entry[name] for name in Answer._fields)) for entry in gate["answers"]], gate["good"])
+    mistakes = worst(gate.answers, gate.scores.good)
     model = _find_model(gate, source, bundle) if mistakes else None
-    roots = [data] if data else [gate["data"]["root"], *([trained.root] if trained else [])]
+    roots: list[PathLike] = [data] if data else [gate.data.root, *([trained.root] if trained else [])]
     root = next((Path(root) for root in roots if Path(root).exists()), Path(roots[0]))
-    timing = gate["timing"]
+    timing = gate.timing
     return {
         "gate": gate,
-        "role": gate["bundle"]["network"],
-        **_training(trained.summary() if trained else gate["bundle"]["summary"], trained),
-        **_quality(gate, gate["threshold"], gate["limits"]),
-        "latency": timing and plots.latency(timing, gate["limits"].get("max_latency")),
-        "timeline": timing and len(timing["timeline"]) > 4 and plots.timeline(timing["timeline"]),
+        "role": gate.bundle.network,
+        **_training(trained.summary() if trained else gate.bundle.summary, trained),
+        **_quality(gate.scores, gate.threshold or 0.0, gate.limits),
+        "latency": timing and plots.latency(timing, gate.limits.get("max_latency")),
+        "timeline": timing and len(timing.timeline) > 4 and plots.timeline(timing.timeline),
         "mistakes": [illustrate(mistake, str(root.parent if root.is_file() else root), model) for mistake in mistakes],
     }
 
 
-def _find_run(gate: Content, source: Path, given: Optional[PathLike]) -> Optional[Run]:
+def _find_run(gate: Report, source: Path, given: Optional[PathLike]) -> Optional[Run]:
     """The run that the bundle came from. One that has been trained again since would show another model's curves."""
-    summary = gate["bundle"]["summary"]
+    summary = gate.bundle.summary
     if given:
         run = Run(given)
         if summary not in (None, run.summary()):
             raise KdedgeError(f"The bundle in {as_text(source)} was not exported from {as_text(given)} as it is now.")
         return run
-    for folder in filter(None, [gate["bundle"]["run"], source.parent / "run"]):
+    for folder in filter(None, [gate.bundle.run, source.parent / "run"]):
         try:
             run = Run(folder)
             if run.summary() == summary:
@@ -113,47 +115,46 @@ def _find_run(gate: Content, source: Path, given: Optional[PathLike]) -> Optiona
     return None
 
 
-def _find_model(gate: Content, source: Path, given: Optional[PathLike]) -> Optional[tuple[Forward, Preprocess]]:
+def _find_model(gate: Report, source: Path, given: Optional[PathLike]) -> Optional[tuple[Forward, Preprocess]]:
     """The very release that was gated."""
-    for folder in [given] if given else [gate["bundle"]["path"], source.parent / "bundle"]:
+    for folder in [Path(given)] if given else [Path(gate.bundle.path), source.parent / "bundle"]:
         try:
             bundle = Bundle(folder)
-            if bundle.release_id(gate["precision"]) != gate["release_id"]:
-                raise KdedgeError(f"{as_text(folder)} is not release {gate['release_id']}, which the report is about.")
+            if bundle.release_id(gate.precision) != gate.release_id:
+                raise KdedgeError(f"{as_text(folder)} is not release {gate.release_id}, which the report is about.")
             # A CPU has no use for the half graph, and the float one looks at the same places.
-            backend = OnnxBackend(bundle.read(GRAPHS["int8" if gate["precision"] == "int8" else "fp32"]))
+            backend = OnnxBackend(bundle.read(GRAPHS["int8" if gate.precision == "int8" else "fp32"]))
         except KdedgeError:
             if given:
                 raise
         else:
-            return (lambda batch: np.stack(list(map(backend.infer, batch)))), bundle.preprocess  # noqa: B023
+            return (lambda batch: np.stack([backend.infer(image).logits for image in batch])), bundle.preprocess  # noqa: B023
     log.info("The bundle is not on this machine, so the page has no heat maps. Name it with --bundle.")
     return None
 
 
-def _training(summary: Optional[Content], run: Optional[Run]) -> Content:
-    summary = summary or {}
-    networks = {role: summary[role] for role in ROLES if summary.get(role)}
+def _training(summary: Optional[Summary], run: Optional[Run]) -> Content:
+    networks = summary.networks if summary else {}
     histories = {role: run.history(role) for role in ROLES if run.history(role)} if run else {}
     return {
         "networks": networks,
-        "gain": summary.get("gain"),
-        "findings": summary.get("findings", []),
+        "gain": summary and summary.gain,
+        "findings": summary and summary.findings,
         "comparison": networks and plots.comparison(networks),
         "curves": histories and plots.curves(histories),
     }
 
 
-def _quality(scores: Content, threshold: float, limits: Content) -> Content:
-    counts = np.array(scores["confusion"])
+def _quality(scores: Scores, threshold: float, limits: Content) -> Content:
+    counts = np.array(scores.confusion)
     off_diagonal = counts * (1 - np.eye(len(counts), dtype=int))
     commonest = zip(*np.unravel_index(np.argsort(-off_diagonal, axis=None, kind="stable")[:10], counts.shape))
     return {
         "scores": scores,
         "threshold": threshold,
         "confidence": limits.get("confidence", 95.0),
-        "trade": scores["trade"] and plots.trade(scores, threshold, limits),
-        "matrix": len(counts) > MATRIX_CLASSES and plots.confusion(scores["confusion"]),
+        "trade": scores.trade and plots.trade(scores, threshold, limits),
+        "matrix": len(counts) > MATRIX_CLASSES and plots.confusion(scores.confusion),
         "confused": [(row, column) for row, column in commonest if off_diagonal[row, column]],
     }
 
@@ -169,7 +170,6 @@ def _environment() -> Environment:
     environment.globals["page_mark"] = PAGE_MARK
     environment.filters.update(
         amount=wording.amount,
-        left_out=wording.left_out,
         inline=lambda picture, kind="png": f"data:image/{kind};base64,{base64.b64encode(picture).decode()}",
     )
     return environment

@@ -1,13 +1,19 @@
 """Each plot as PNG bytes. No name of the user's is drawn here: the page sets those as text, in any script."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Optional
 
 import numpy as np
 from matplotlib import rc_context, ticker
 from matplotlib.figure import Figure
+
+from kdedge.edge.measures import Scores
+from kdedge.edge.report import Readings, Speed
+from kdedge.edge.summary import NetworkSummary
+from kdedge.records import dump
+from kdedge.runs.run import History
 
 INK, MUTED, GRID, RED = "#1c2430", "#5d6878", "#e3e7ed", "#c0302b"
 BLUE = "#1565c0"
@@ -42,7 +48,6 @@ _READINGS = {
     "Clocks, MHz": ["cpu_mhz", "gpu_mhz"],
     "Power, mW": ["power_mw"],
 }
-Record = dict[str, Any]
 
 
 @contextmanager
@@ -63,11 +68,11 @@ def log_scale(axes: Any, which: str) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def _series(records: list[Record], x: str, y: str) -> np.ndarray:
+def _series(records: Sequence[Mapping[str, float | None]], x: str, y: str) -> np.ndarray:
     return np.array([(record[x], record.get(y)) for record in records], float).T
 
 
-def curves(histories: dict[str, list[Record]]) -> bytes:
+def curves(histories: dict[str, History]) -> bytes:
     """Accuracy and loss of every network, and each term of the student's loss."""
     student = histories.get("student", [])
     terms = sorted({name for record in student for name in record if name.startswith("loss_")})
@@ -90,8 +95,8 @@ def curves(histories: dict[str, list[Record]]) -> bytes:
     return png.getvalue()
 
 
-def comparison(networks: dict[str, Record]) -> bytes:
-    split = "test" if all(network.get("test_acc") is not None for network in networks.values()) else "val"
+def comparison(networks: dict[str, NetworkSummary]) -> bytes:
+    split = "test" if all(network.test_acc is not None for network in networks.values()) else "val"
     figures = {
         f"{split}_acc": ("Test accuracy, %" if split == "test" else "Validation accuracy, %", "{:.1f}"),
         "latency_ms": ("Latency on the workstation, ms", "{:.3g}"),
@@ -99,7 +104,7 @@ def comparison(networks: dict[str, Record]) -> bytes:
     }
     with drawing(0.6 + 0.36 * len(networks), 3) as (png, panels):
         for axes, (name, (title, form)) in zip(panels, figures.items()):
-            values = [network.get(name) or 0 for network in networks.values()]
+            values = [getattr(network, name) or 0 for network in networks.values()]
             bars = axes.barh(list(networks), values, 0.66, color=[COLOURS[role] for role in networks])
             axes.bar_label(bars, [form.format(value) for value in values], padding=4)
             axes.set(title=title, xlim=(0, 1.2 * max(values) or 1), xticks=[])
@@ -110,8 +115,9 @@ def comparison(networks: dict[str, Record]) -> bytes:
     return png.getvalue()
 
 
-def trade(scores: Record, threshold: float, limits: Record) -> bytes:
-    points, escape, reject = scores["trade"], scores["escape"]["observed"], scores["false_reject"]["observed"]
+def trade(scores: Scores, threshold: float, limits: Mapping[str, float]) -> bytes:
+    points = dump(scores.trade)
+    escape, reject = (rate and rate.observed for rate in (scores.escape, scores.false_reject))
     with drawing(3.3, 2) as (png, (against, along)):
         against.plot(*_series(points, "false_reject", "escape"), color=BLUE, drawstyle="steps-post", clip_on=False)
         against.plot(reject, escape, "o", color=INK, markersize=7, clip_on=False, label=f"threshold {threshold:.3g}")
@@ -134,20 +140,20 @@ def trade(scores: Record, threshold: float, limits: Record) -> bytes:
     return png.getvalue()
 
 
-def latency(timing: Record, limit: Optional[float]) -> bytes:
-    stages = {name: times for name, times in timing["stages_ms"].items() if name != "decode"}
-    percentiles, times = _series(timing["percentiles"], "percentile", "ms")
-    shown = 100 / np.maximum(100 - percentiles, 100 / timing["frames"])  # one frame in so many is slower
+def latency(timing: Speed, limit: Optional[float]) -> bytes:
+    stages = {name: times for name, times in timing.stages_ms.items() if name != "decode"}
+    percentiles, times = np.array(timing.percentiles).T
+    shown = 100 / np.maximum(100 - percentiles, 100 / timing.frames)  # one frame in so many is slower
     with drawing(2.6, 2) as (png, (spread, split)):
         spread.plot(shown, times, "o-", color=BLUE)
         if limit and limit < 3 * times.max():
             spread.axhline(limit, color=RED, linewidth=1, linestyle="--", label="limit on the 99th percentile")
             spread.legend(loc="upper left")
         spread.set(title="Latency, ms", xlabel="percentile", xscale="log", ylim=(0, None))
-        ticks = [tick for tick in (2, 10, 100, 10**3, 10**4, 10**5, 10**6) if tick <= timing["frames"]]
+        ticks = [tick for tick in (2, 10, 100, 10**3, 10**4, 10**5, 10**6) if tick <= timing.frames]
         spread.set_xticks(ticks, [f"{100 - 100 / tick:g}" for tick in ticks])
         spread.minorticks_off()
-        medians = [times["p50"] for times in stages.values()]
+        medians = [times.p50 for times in stages.values()]
         split.bar_label(split.barh(list(stages), medians, 0.6, color=BLUE), fmt="%.3g", padding=4)
         split.set(title="Median of each stage, ms", xlim=(0, 1.2 * max(medians)))
         split.invert_yaxis()
@@ -155,11 +161,11 @@ def latency(timing: Record, limit: Optional[float]) -> bytes:
     return png.getvalue()
 
 
-def timeline(points: list[Record]) -> bytes:
+def timeline(points: list[Readings]) -> bytes:
     """One panel for each kind of reading that the board gave."""
     read = {name for point in points for name, value in point.items() if value is not None}
     present = {title: [name for name in names if name in read] for title, names in _READINGS.items() if read & {*names}}
-    end = points[-1]["seconds"]
+    end = points[-1]["seconds"] or 0
     unit, seconds = ("hours", 3600) if end > 7200 else ("minutes", 60) if end > 180 else ("seconds", 1)
     rows = -(-len(present) // 3)
     with drawing(2.0 * rows, 3, rows) as (png, panels):

@@ -4,12 +4,13 @@ from typing import Any
 
 from matplotlib.transforms import Bbox
 
-from kdedge.report.plots import BLUE, COLOURS, MUTED, RED, Record, drawing, log_scale
+from kdedge.report.plots import BLUE, COLOURS, MUTED, RED, drawing, log_scale
+from kdedge.runs.shrinking import SearchRecord
 
 PLACES = [(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]  # of a label, beside its point
 
 
-def draw_sweeps(record: Record) -> bytes:
+def draw_sweeps(record: dict[str, Any]) -> bytes:
     with drawing(2.8, len(record["sweeps"])) as (png, panels):
         for axes, (name, trials) in zip(panels, record["sweeps"].items()):
             for stopped, style in ((False, {"color": BLUE}), (True, {"color": MUTED, "marker": "x", "linestyle": ""})):
@@ -23,21 +24,21 @@ def draw_sweeps(record: Record) -> bytes:
     return png.getvalue()
 
 
-def draw_shrink(record: Record) -> bytes:
+def draw_shrink(record: SearchRecord) -> bytes:
     """Every model on the left, and the candidates magnified on the right."""
-    points = {entry["name"]: (entry["latency_ms"], entry["val_acc"]) for entry in record["models"]}
+    points = {entry.name: (entry.latency_ms, entry.val_acc) for entry in record.models}
     with drawing(4.6, 2) as (png, (whole, near)):
         labels = []
-        for entry in sorted(record["models"], key=lambda entry: entry["name"] != record["chosen"]):
-            name, point, chosen = entry["name"], points[entry["name"]], entry["name"] == record["chosen"]
+        for entry in sorted(record.models, key=lambda entry: entry.name != record.chosen):
+            name, point, chosen = entry.name, points[entry.name], entry.name == record.chosen
             colour = RED if chosen else COLOURS.get(name.split("-")[0], BLUE)
             home = whole if name.startswith("teacher") else near
             for axes in {whole, home}:
                 axes.plot(
                     *point, "*" if chosen else "o", color=colour, markersize=13 if chosen else 5, zorder=2 + chosen
                 )
-            if entry["parent"] in points:
-                near.plot(*zip(points[entry["parent"]], point), color=BLUE, alpha=0.2, linewidth=1)
+            if entry.parent in points:
+                near.plot(*zip(points[entry.parent], point), color=BLUE, alpha=0.2, linewidth=1)
             label = name.removeprefix("candidate") + ", chosen" * chosen
             labels.append(home.annotate(label, point, (0, 0), textcoords="offset points", color=colour, fontsize=8))
         for axes, title in ((whole, "Accuracy against latency"), (near, "The candidates, and what each was made from")):

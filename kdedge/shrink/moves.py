@@ -8,11 +8,11 @@ import torch_pruning
 from torch import nn
 
 from kdedge.data.shape import scaled
-from kdedge.export.bundling import calibration_images
-from kdedge.model.network import Network
-from kdedge.model.plain import drop_gates, gated_blocks, is_smooth, rectify
-from kdedge.model.run import Run
-from kdedge.model.shallow import Shallow, trunk
+from kdedge.export.bundling.stage import calibration_images
+from kdedge.models.network import Network
+from kdedge.models.plain import drop_gates, gated_blocks, is_smooth, rectify
+from kdedge.models.shallow import Shallow, trunk
+from kdedge.runs.run import Run
 
 CHANNEL_STEP = 16  # an AVX-512 register of floats, and a multiple of what TensorRT's kernels pack together
 PRUNED_SHARE = 0.35
@@ -22,12 +22,12 @@ FEWEST_STAGES = 2
 
 def smaller(network: Network, run: Run) -> Network | None:
     """Fewer input pixels, as long as the stated smallest defect stays visible."""
-    spec, (wide, high) = scaled(network.preprocess, INPUT_SCALE), run.record["smallest_input"]
+    preprocess, (wide, high) = scaled(network.preprocess, INPUT_SCALE), run.record.smallest_input
     fixed = getattr(network.body, "pretrained_cfg", {}).get("fixed_input_size")
-    if fixed or spec == network.preprocess or spec.width < wide or spec.height < high:
+    if fixed or preprocess == network.preprocess or preprocess.width < wide or preprocess.height < high:
         return None
     network = copy.deepcopy(network)
-    network.preprocess = spec
+    network.preprocess = preprocess
     return network
 
 
@@ -46,10 +46,10 @@ def narrower(network: Network, run: Run) -> Network | None:
     """Without each layer's weakest channels."""
     if not trunk(network.body):
         return None
-    pruned, spec = copy.deepcopy(network).cpu().eval().requires_grad_(True), network.preprocess
+    pruned, preprocess = copy.deepcopy(network).cpu().eval().requires_grad_(True), network.preprocess
     torch_pruning.pruner.BasePruner(
         pruned.body,
-        torch.zeros(1, pruned.offset.shape[1], spec.height, spec.width),
+        torch.zeros(1, pruned.offset.shape[1], preprocess.height, preprocess.width),
         torch_pruning.importance.GroupMagnitudeImportance(p=2),
         pruning_ratio=PRUNED_SHARE,
         round_to=CHANNEL_STEP,

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from kdedge.export.qdq import SMALLEST_SCALE, STEPS, activation_range
-from kdedge.model.network import Network
+from kdedge.export.bundling.qdq import SMALLEST_SCALE, STEPS, activation_range
+from kdedge.models.network import Network
 
 FLOAT_SHARE = 0.25
 

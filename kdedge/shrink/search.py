@@ -15,28 +15,28 @@ import numpy as np
 import torch
 
 from kdedge.data.cache import load_pixels
-from kdedge.data.decode import read_image
-from kdedge.distill.course import Course
+from kdedge.distill.datamodule import DataModule
 from kdedge.distill.evaluation import evaluate
 from kdedge.distill.loop import train
 from kdedge.distill.store import Teacher
-from kdedge.export import compat
-from kdedge.export.bundling import calibration_images, require_parsable
-from kdedge.export.qdq import Quantiser
+from kdedge.edge import measures
+from kdedge.edge.images.decode import read_image
+from kdedge.export.bundling import compat
+from kdedge.export.bundling.qdq import Quantiser
+from kdedge.export.bundling.stage import calibration_images, require_parsable
 from kdedge.files import read_json, sha256, write_array, write_json
-from kdedge.model import scores
-from kdedge.model.graph import graph_logits, latencies, to_onnx
-from kdedge.model.network import Network
-from kdedge.model.run import logits_file, weights_file
-from kdedge.model.shallow import trunk
-from kdedge.model.storage import load_network, save_network
-from kdedge.runtime.decision import THRESHOLD
-from kdedge.shrink.choice import Field, Goal, choose, drops
+from kdedge.models.graph import graph_logits, latencies, to_onnx
+from kdedge.models.network import Network
+from kdedge.models.shallow import trunk
+from kdedge.models.storage import load_network, save_network
+from kdedge.records import dump, load
+from kdedge.runs.run import History, logits_file, weights_file
+from kdedge.runs.shrinking import Model
+from kdedge.shrink.choice import Candidates, Goal, choose, drops
 from kdedge.shrink.moves import MOVES, narrower
 from kdedge.shrink.qat import back_to_float, simulate_int8
 
 log = logging.getLogger(__name__)
-Entry = dict[str, Any]
 
 WORTHWHILE = 0.93  # a move must bring the time down to this share, or it is not trained
 LONGER, LONGER_TIMES, LONGER_RATE = "trained longer", 4, 3
@@ -46,53 +46,55 @@ OVERSHOOT = 2.0  # points past the limit at which a path ends: one unlucky step 
 class Search:
     """What is found goes to `folder` at once, so a search goes on where an earlier one stopped."""
 
-    def __init__(self, course: Course, folder: Path) -> None:
-        self.course, self.run, self.folder = course, course.run, folder
+    def __init__(self, data_module: DataModule, folder: Path) -> None:
+        self.data_module, self.run, self.folder = data_module, data_module.run, folder
         folder.mkdir(exist_ok=True)
         self._index = folder / "index.json"
-        self.entries: dict[str, Entry] = read_json(self._index) if self._index.exists() else {}
+        self.entries = load(dict[str, Model], read_json(self._index) if self._index.exists() else {})
         self._frame = read_image(self.run.path(self.run.split("val")[0]))
-        self._labels = course.labels("val")
+        self._labels = data_module.run.labels("val")
 
     @cached_property
     def _teachers(self) -> Sequence[Teacher]:
-        return self.course.teachers(self.course.settings)
+        return self.data_module.teachers(self.data_module.settings)
 
     @property
-    def candidates(self) -> list[Entry]:
-        return [entry for entry in self.entries.values() if entry["candidate"]]
+    def candidates(self) -> list[Model]:
+        return [entry for entry in self.entries.values() if entry.candidate]
 
     def network(self, name: str) -> Network:
         return load_network(weights_file(self.folder, name))
 
-    def field(self) -> Field:
-        names = [entry["name"] for entry in self.candidates]
+    def outcomes(self) -> Candidates:
+        names = [entry.name for entry in self.candidates]
         logits = [np.load(logits_file(self.folder, name, "val")) for name in names]
-        good, val = [self.run.classes.index(name) for name in self.run.good], self.run.split("val")
-        return Field(
+        return Candidates(
             [names.index(forebear) if forebear else None for forebear in map(self._forebear, self.candidates)],
-            np.array([entry["latency_ms"] for entry in self.candidates]),
+            np.array([entry.latency_ms for entry in self.candidates]),
             np.array([each.argmax(1) != self._labels for each in logits]),
-            np.array([scores.not_good(each, good) <= THRESHOLD for each in logits]),
-            ~np.isin(self._labels, good) & bool(good),
-            [sample.group or sample.pixel_hash for sample in val],
+            np.array([self.run.rule.accepted(each) for each in logits]),
+            self.run.rule.defective(self._labels),
+            [sample.part for sample in self.run.split("val")],
         )
 
-    def _forebear(self, entry: Entry) -> str | None:
+    def _forebear(self, entry: Model) -> str | None:
         """The next larger network on the entry's path that was trained as long as it was, or else the run's own."""
-        if entry["move"] != LONGER:
-            return entry["parent"]
-        above = self.entries[self.entries[entry["parent"]]["parent"]]
-        while above["parent"] and not self._made(above, LONGER):
-            above = self.entries[above["parent"]]
-        return [*self._made(above, LONGER), above][0]["name"]
+        if entry.move != LONGER:
+            return entry.parent
+        above = self._parent(self._parent(entry))
+        while above.parent and not self._made(above, LONGER):
+            above = self._parent(above)
+        return [*self._made(above, LONGER), above][0].name
 
-    def _made(self, parent: Entry, move: str) -> list[Entry]:
-        return [entry for entry in self.candidates if (entry["parent"], entry["move"]) == (parent["name"], move)]
+    def _parent(self, entry: Model) -> Model:
+        return self.entries[entry.parent or entry.name]
+
+    def _made(self, parent: Model, move: str) -> list[Model]:
+        return [entry for entry in self.candidates if (entry.parent, entry.move) == (parent.name, move)]
 
     def _out_of_time(self, deadline: float, trainings: int = 1) -> bool:
         """Whether that many more trainings like the latest would pass the deadline."""
-        latest = [entry["seconds"] for entry in self.candidates if entry["move"] != LONGER][-3:]
+        latest = [entry.seconds for entry in self.candidates if entry.move != LONGER][-3:]
         spent = time.monotonic() + trainings * max(latest) > deadline
         if spent:
             log.info("The time budget is spent. With --resume the search goes on.")
@@ -106,7 +108,7 @@ class Search:
             self._record(role, self.run.network(role), candidate=True, history=self.run.history(role))
         current = self.entries[role]
         while not (
-            goal.target_fps and choose(self.field(), goal)[1] and 1000 / current["latency_ms"] >= goal.target_fps
+            goal.target_fps and choose(self.outcomes(), goal)[1] and 1000 / current.latency_ms >= goal.target_fps
         ):
             children = []
             for move in MOVES:
@@ -114,9 +116,9 @@ class Search:
                 if not known and self._out_of_time(deadline):
                     return
                 children += known or self._try(current, move)
-            lost = dict(zip((entry["name"] for entry in self.candidates), drops(self.field())[0]))
+            lost = dict(zip((entry.name for entry in self.candidates), drops(self.outcomes())[0]))
             limit = math.inf if goal.max_drop is None else goal.max_drop + OVERSHOOT
-            prices = {child["name"]: _price(current, child) for child in children if lost[child["name"]] <= limit}
+            prices = {child.name: _price(current, child) for child in children if lost[child.name] <= limit}
             if not prices:
                 return
             current = self.entries[min(prices, key=prices.__getitem__)]
@@ -124,25 +126,25 @@ class Search:
     def polish(self, goal: Goal, deadline: float) -> None:
         """Train near misses for longer: first those that buy their speed most cheaply."""
         while True:
-            field, start = self.field(), self.candidates[0]
-            winner, lost = choose(field, goal)[0], drops(field)[0]
+            candidates, start = self.outcomes(), self.candidates[0]
+            winner, lost = choose(candidates, goal)[0], drops(candidates)[0]
             if goal.target_fps:
-                useful = (1000 / field.latency_ms >= goal.target_fps) & (lost <= lost[winner] + OVERSHOOT)
+                useful = (1000 / candidates.latency_ms >= goal.target_fps) & (lost <= lost[winner] + OVERSHOOT)
             else:
-                faster = field.latency_ms < WORTHWHILE * field.latency_ms[winner]
+                faster = candidates.latency_ms < WORTHWHILE * candidates.latency_ms[winner]
                 useful = faster & (lost <= (goal.max_drop or 0) + OVERSHOOT)
             waiting = [
                 each
                 for each in compress(self.candidates, useful)
-                if each["move"] in MOVES and not self._made(each, LONGER)
+                if each.move in MOVES and not self._made(each, LONGER)
             ]
             if not waiting or self._out_of_time(deadline, LONGER_TIMES):
                 return
             entry = min(waiting, key=partial(_price, start))
-            self._retrain(entry, LONGER, self.network(entry["name"]))
+            self._retrain(entry, LONGER, self.network(entry.name))
 
-    def _try(self, parent: Entry, move: str) -> list[Entry]:
-        before = self.network(parent["name"])
+    def _try(self, parent: Model, move: str) -> list[Model]:
+        before = self.network(parent.name)
         network = MOVES[move](before, self.run)
         if network is None:
             return []
@@ -150,41 +152,39 @@ class Search:
         was, now = latencies(graphs, self._frame)
         return [] if now > WORTHWHILE * was or compat.problems(graphs[1][0]) else [self._retrain(parent, move, network)]
 
-    def _retrain(self, parent: Entry, move: str, network: Network) -> Entry:
-        name, settings, started = f"candidate{len(self.candidates):02}", self.course.settings, time.monotonic()
-        epochs = max(1, (settings.epochs or 1) // 2) * (LONGER_TIMES if move == LONGER else 1)
-        frozen = (
-            0 if move in ("narrower", "plainer") else min(settings.freeze or 0, max(0, len(trunk(network.body)) - 3))
-        )
+    def _retrain(self, parent: Model, move: str, network: Network) -> Model:
+        name, settings, started = f"candidate{len(self.candidates):02}", self.data_module.settings, time.monotonic()
+        epochs = max(1, settings.epochs // 2) * (LONGER_TIMES if move == LONGER else 1)
+        frozen = 0 if move in ("narrower", "plainer") else min(settings.freeze, max(0, len(trunk(network.body)) - 3))
         # A small network is short of training, not of images, so it takes a higher rate than the run's own.
-        rate = (settings.lr or 0) * (LONGER_RATE if move == LONGER else 1)
+        rate = settings.lr * (LONGER_RATE if move == LONGER else 1)
         network, history = self._tune(name, partial(copy.deepcopy, network), epochs, frozen, lr=rate)
         seconds = round(time.monotonic() - started, 1)
         return self._record(
-            name, network, candidate=True, history=history, parent=parent["name"], move=move, seconds=seconds
+            name, network, candidate=True, history=history, parent=parent.name, move=move, seconds=seconds
         )
 
     def _tune(
         self, name: str, make: Callable[[], Network], epochs: int, freeze: int, **more: Any
-    ) -> tuple[Network, Any]:
-        settings = replace(self.course.settings, epochs=epochs, freeze=freeze, **more)
-        return train(self.course.lesson(name, lambda: [make()], make().preprocess, settings, teachers=self._teachers))
+    ) -> tuple[Network, History]:
+        settings = replace(self.data_module.settings, epochs=epochs, freeze=freeze, **more)
+        return train(self.data_module.job(name, lambda: [make()], make().preprocess, settings, teachers=self._teachers))
 
-    def quantisation_aware(self, entry: Entry) -> Entry:
+    def quantisation_aware(self, entry: Model) -> Model:
         """The entry's network, fine-tuned so that it tolerates INT8."""
-        name, settings = f"{entry['name']}-qat", self.course.settings
+        name, settings = f"{entry.name}-qat", self.data_module.settings
         if name not in self.entries:
-            epochs, rate = max(1, (settings.epochs or 1) // 4), (settings.lr or 0) / 5
-            pixels = torch.tensor(calibration_images(self.run, self.network(entry["name"]), 32)).float()
-            rounding = simulate_int8(self.network(entry["name"]), pixels)
-            network, history = self._tune(name, lambda: rounding, epochs, settings.freeze or 0, lr=rate, amp="off")
-            self._record(name, back_to_float(network), history=history, parent=entry["name"], move="qat")
+            epochs, rate = max(1, settings.epochs // 4), settings.lr / 5
+            pixels = torch.tensor(calibration_images(self.run, self.network(entry.name), 32)).float()
+            rounding = simulate_int8(self.network(entry.name), pixels)
+            network, history = self._tune(name, lambda: rounding, epochs, settings.freeze, lr=rate, amp="off")
+            self._record(name, back_to_float(network), history=history, parent=entry.name, move="qat")
         return self.entries[name]
 
     def add_references(self, deadline: float) -> None:
         """The run's other networks, and if there is time the two usual ways to speed up a teacher, for the table."""
-        for role in ("teacher", "baseline", "student"):
-            if role not in self.entries and self.run.summary()[role] and self.run.summary()[role]["latency_ms"]:
+        for role, network in self.run.summary().networks.items():
+            if role not in self.entries and network.latency_ms:
                 self._record(role, self.run.network(role), logits=self.run.logits(role, "val"), keep=False)
         if "teacher" not in self.entries or time.monotonic() >= deadline:
             return
@@ -200,10 +200,10 @@ class Search:
 
     def retime(self) -> None:
         """Time all candidates side by side, so that the choice does not rest on timings taken minutes apart."""
-        networks = [self.network(entry["name"]) for entry in self.candidates]
+        networks = [self.network(entry.name) for entry in self.candidates]
         graphs = [(to_onnx(network, self.run.classes), network.preprocess) for network in networks]
         for entry, milliseconds in zip(self.candidates, latencies(graphs, self._frame)):
-            entry["latency_ms"] = milliseconds
+            self.entries[entry.name] = entry._replace(latency_ms=milliseconds)
 
     def _record(
         self,
@@ -213,31 +213,30 @@ class Search:
         logits: Any = None,
         keep: bool = True,
         **more: Any,
-    ) -> Entry:
-        spec, graph = network.preprocess, graph or to_onnx(network, self.run.classes)
+    ) -> Model:
+        preprocess, graph = network.preprocess, graph or to_onnx(network, self.run.classes)
         if logits is None:
-            logits = evaluate(network, self.course.images("val", spec))
+            logits = evaluate(network, self.data_module.images("val", preprocess))
         if keep:
             save_network(weights_file(self.folder, name), network)
             write_array(logits_file(self.folder, name, "val"), logits)
-        self.entries[name] = entry = {
-            "name": name,
-            **{"candidate": False, "parent": None, "move": None, "seconds": 0},
-            "input": f"{spec.width}x{spec.height}",
-            "parameters": network.parameter_count,
-            "size_mb": len(graph) / 1e6,
-            "graph": sha256(graph),
-            "latency_ms": latencies([(graph, spec)], self._frame)[0],
-            "val_acc": scores.accuracy(logits, self._labels),
-            "val_error": scores.selection_error(logits, self._labels),
+        self.entries[name] = entry = Model(
+            name=name,
+            input=preprocess.size,
+            parameters=network.parameter_count,
+            size_mb=len(graph) / 1e6,
+            graph=sha256(graph),
+            latency_ms=latencies([(graph, preprocess)], self._frame)[0],
+            val_acc=measures.accuracy(logits, self._labels),
+            val_error=measures.selection_error(logits, self._labels),
             **more,
-        }
-        write_json(self._index, self.entries)
-        log.info("%s: %.1f%% on validation images, %.2f ms", name, entry["val_acc"], entry["latency_ms"])
+        )
+        write_json(self._index, dump(self.entries))
+        log.info("%s: %.1f%% on validation images, %.2f ms", name, entry.val_acc, entry.latency_ms)
         return entry
 
 
-def _price(parent: Entry, child: Entry) -> float:
+def _price(parent: Model, child: Model) -> float:
     """Added error for each halving of the time. The small constant makes speed decide where the error is level."""
-    added = max(0.0, child["val_error"] - parent["val_error"]) + 0.02 * parent["val_error"]
-    return added / max(1e-3, math.log2(parent["latency_ms"] / child["latency_ms"]))
+    added = max(0.0, child.val_error - parent.val_error) + 0.02 * parent.val_error
+    return added / max(1e-3, math.log2(parent.latency_ms / child.latency_ms))

@@ -8,7 +8,7 @@ from operator import attrgetter
 import tensorrt_bindings as real
 
 from kdedge import KdedgeError
-from kdedge.runtime.gpu import Gpu
+from kdedge.edge.backends.gpu import Gpu
 from tests.doubles.cuda import ORIN, make_driver
 from tests.doubles.trt import LIFETIMES, make_tensorrt
 

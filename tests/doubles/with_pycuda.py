@@ -18,7 +18,7 @@ closed_elsewhere, classifier = Classifier(bundle), Classifier(bundle)
 
 def answers(level):
     frame = np.asfortranarray(np.full((1, 16, 16), level, np.uint8))
-    return {round(float(classifier.infer(frame)[1]), 2) for _ in range(1000)}
+    return {round(float(classifier.infer(frame).logits[1]), 2) for _ in range(1000)}
 
 
 with ThreadPoolExecutor(2) as pool:

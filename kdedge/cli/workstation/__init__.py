@@ -1,0 +1,1 @@
+"""The commands that need the full kdedge, and are not in kdedge.pyz."""

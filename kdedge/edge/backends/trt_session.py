@@ -1,0 +1,91 @@
+"""One TensorRT engine with its buffers, on any version from 8.0."""
+
+import threading
+import weakref
+from typing import Any, Dict, Tuple
+
+import numpy as np
+
+from kdedge.edge.backends.gpu import Gpu
+from kdedge.edge.bundle import INPUT
+from kdedge.edge.decision import Output
+from kdedge.errors import KdedgeError
+
+
+class Session:
+    """Threads take turns, as there is one execution context, one stream and one set of buffers."""
+
+    def __init__(self, gpu: Gpu, plan: bytes, shape: Tuple[int, ...], outputs: Dict[str, Tuple[int, ...]]) -> None:
+        """`shape` and the named `outputs` are for one frame."""
+        self._gpu, self._shape, self._outputs = gpu, shape, outputs
+        self._lock = threading.Lock()
+        # All that lives on the GPU is held here alone, so that it can be freed in order: on `close`, when the
+        # session is dropped, or at exit while CUDA is still up.
+        self._held: Dict[str, Any] = {}
+        self.close = weakref.finalize(self, _release, gpu, self._held, self._lock)
+        try:
+            with gpu.active():
+                self._load(plan, {name: (1, *each) for name, each in {INPUT: shape, **outputs}.items()})
+        except BaseException:
+            self.close()
+            raise
+
+    def _load(self, plan: bytes, shapes: Dict[str, Tuple[int, ...]]) -> None:
+        gpu, held = self._gpu, self._held
+        # No plugin is loaded and `engine_host_code_allowed` stays off, so an engine cannot bring CPU code of its own.
+        held["runtime"] = gpu.start("Runtime")
+        held["engine"] = gpu.require(held["runtime"].deserialize_cuda_engine(plan), "load the engine")
+        held["context"] = gpu.require(held["engine"].create_execution_context(), "make room for the engine")
+        self._by_name = hasattr(held["context"], "execute_async_v3")
+        tensors = _tensors(held["engine"], self._by_name)
+        if tensors != {name: (shape, gpu.trt.float32) for name, shape in shapes.items()}:
+            raise KdedgeError(f"The engine's tensors are {tensors}, and the bundle needs float32 {shapes}.")
+        held["stream"] = gpu.cuda.Stream()
+        held["host"] = {name: gpu.cuda.pagelocked_empty(shape, np.float32) for name, shape in shapes.items()}
+        held["device"] = {name: gpu.cuda.mem_alloc(int(array.nbytes)) for name, array in held["host"].items()}
+        self._addresses = [int(held["device"][name]) for name in tensors]
+        if self._by_name:
+            for name, address in zip(tensors, self._addresses):
+                gpu.require(held["context"].set_tensor_address(name, address), f"bind {name}")
+
+    def infer(self, pixels: np.ndarray) -> Output:
+        """The output for uint8 C x H x W pixels, once it is in host memory."""
+        if pixels.shape != self._shape:
+            raise KdedgeError(f"The engine takes pixels of shape {self._shape}, not {pixels.shape}.")
+        gpu, held = self._gpu, self._held
+        with self._lock, gpu.active():
+            if not held:
+                raise KdedgeError("This classifier has been closed.")
+            # Pinned memory is not cached on the original Nano, so it is written once and never read.
+            held["host"][INPUT][0] = pixels
+            gpu.cuda.memcpy_htod_async(held["device"][INPUT], held["host"][INPUT], held["stream"])
+            if self._by_name:
+                launched = held["context"].execute_async_v3(held["stream"].handle)
+            else:
+                launched = held["context"].execute_async_v2(self._addresses, held["stream"].handle)
+            for name in self._outputs:
+                gpu.cuda.memcpy_dtoh_async(held["host"][name], held["device"][name], held["stream"])
+            held["stream"].synchronize()
+            gpu.require(launched, "run the engine")  # or the buffer would still hold the last part's answer
+            return Output(**{name: held["host"][name][0].copy() for name in self._outputs})
+
+
+def _tensors(engine: Any, by_name: bool) -> Dict[str, Tuple[Tuple[int, ...], Any]]:
+    """Each input's and output's shape and type, in binding order."""
+    if by_name:
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        return {name: (tuple(engine.get_tensor_shape(name)), engine.get_tensor_dtype(name)) for name in names}
+    return {
+        engine.get_binding_name(index): (tuple(engine.get_binding_shape(index)), engine.get_binding_dtype(index))
+        for index in range(engine.num_bindings)
+    }
+
+
+def _release(gpu: Gpu, held: Dict[str, Any], lock: threading.Lock) -> None:
+    with lock, gpu.active():
+        try:
+            if "stream" in held:
+                held["stream"].synchronize()
+        finally:
+            for name in ("context", "engine", "runtime", "device", "host", "stream"):
+                held.pop(name, None)

@@ -1,0 +1,1 @@
+"""Check this machine's set-up. This folder goes to the device, so it stays valid on Python 3.6."""

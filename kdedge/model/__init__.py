@@ -1,1 +1,0 @@
-"""Networks, their ONNX graphs and the run folder that holds them: what the workstation stages share."""

@@ -1,0 +1,1 @@
+"""Networks, their weights files and their ONNX graphs."""

@@ -1,1 +1,0 @@
-"""Run a bundle, on ONNX Runtime or TensorRT."""

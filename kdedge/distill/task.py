@@ -107,7 +107,11 @@ class Task(nn.Module):
             for (rate, decay), chosen in members.items()
         ]
         if settings.optimizer == "sgd":
-            return torch.optim.SGD(groups, momentum=0.9, fused=True)
+            sgd = torch.optim.SGD(groups, momentum=0.9, fused=True)
+            # Fused SGD leaves its momentum unset until a first step, which the scaler skips if it overflows.
+            for each in (each for chosen in members.values() for each in chosen):
+                sgd.state[each]["momentum_buffer"] = torch.zeros_like(each)
+            return sgd
         return torch.optim.AdamW(groups, fused=True)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up a Jetson (JetPack 4.6, 5 or 6) to build engines and run bundles.
+# Sets up a Jetson (JetPack 4.6 or later) to build engines and run bundles.
 set -euo pipefail
 
 usage() {
@@ -25,11 +25,13 @@ python=${PYTHON:-/usr/bin/python3} # JetPack's TensorRT is for the system's Pyth
 l4t=$(sed -n '1s/^# R\([0-9]*\) .*REVISION: \([0-9.]*\).*/\1.\2/p' "$root/etc/nv_tegra_release")
 case $l4t in
   32.[67].*) pycuda=(pycuda==2020.1 six) ;; # later ones ask for a NumPy that does not build on Python 3.6
-  3[456].*) pycuda=(--no-build-isolation pycuda==2024.1) ;;
-  *) fail "L4T $l4t is not JetPack 4.6, 5 or 6. Install TensorRT, PyCUDA and OpenCV by hand, then run kdedge.pyz doctor." ;;
+  3[456].*) pycuda=(--no-build-isolation pycuda==2024.1.2) ;; # builds against NumPy 1 and 2
+  3[7-9].* | [4-9][0-9].*) pycuda=(--no-build-isolation pycuda==2025.1.2) ;; # the first for CUDA 13
+  *) fail "L4T $l4t is too old. Flash JetPack 4.6 or later." ;;
 esac
 mkdir -p "$home" "$bin" || fail "run this with sudo."
-has() { PYTHONPATH=$home/site OPENBLAS_CORETYPE=ARMV8 "$python" -s -c "import $1" 2>/dev/null; }
+import() { PYTHONPATH=$home/site OPENBLAS_CORETYPE=ARMV8 "$python" -s -c "import $1" 2>&1; }
+has() { import "$1" >/dev/null; }
 
 if [[ $mode == --from ]]; then
   [[ -f $kit/l4t ]] || fail "$kit is not a kit. Make one with --save on a board that has a network."
@@ -39,6 +41,10 @@ if [[ $mode == --from ]]; then
   ((${#debs[@]} == 0)) || dpkg --install "${debs[@]}"
   rm -rf "${home:?}/site"
   cp -R "$kit/site" "$home/site"
+  for module in numpy cv2 tensorrt pycuda.driver; do
+    has "$module" || fail "with this kit, $module does not load ($(import "$module" | tail -n 1 || true))." \
+      "A kit holds only what its board lacked: save it on a freshly flashed one."
+  done
 else
   packages=() keep=()
   has numpy || packages+=(python3-numpy)
@@ -52,16 +58,28 @@ else
     apt-get update
     apt-get install --yes --no-install-recommends "${keep[@]}" "${packages[@]}"
   fi
-  # A kit needs a PyCUDA of its own, whatever this board has elsewhere.
-  if ! has pycuda.driver || [[ $mode == --save && ! -d $home/site/pycuda ]]; then
+  # JetPack 6's TensorRT links to this library, and its packages do not say so.
+  if [[ $(import tensorrt || true) == *libnvdla_compiler* ]]; then
+    apt-get update
+    if apt-cache show nvidia-l4t-dla-compiler >/dev/null 2>&1; then
+      apt-get install --yes --no-install-recommends "${keep[@]}" nvidia-l4t-dla-compiler
+    fi
+  fi
+  # A kit needs a PyCUDA of its own, whatever this board has already.
+  if ! has pycuda.driver || [[ $mode == --save ]]; then
     [[ -x $root/usr/local/cuda/bin/nvcc ]] || fail "PyCUDA needs the CUDA toolkit. Run: sudo apt-get install nvidia-jetpack"
     apt-get update
     apt-get install --yes --no-install-recommends g++ python3-dev python3-pip python3-setuptools python3-wheel
     rm -rf "${home:?}/site"
     echo "Compiling PyCUDA, which takes some minutes." >&2
+    # Without cuRAND it needs only the driver, so it loads on a board with no toolkit. It reads that option from HOME.
+    mkdir -p "$home/build"
+    echo "CUDA_ENABLE_CURAND = False" >"$home/build/.aksetup-defaults.py"
+    pip_settings=${XDG_CONFIG_HOME:-${HOME:-/root}/.config}
     # --no-deps keeps pip from fetching a NumPy: 1.19.5 crashes on a Jetson, and 2 breaks JetPack's OpenCV.
-    PATH=$root/usr/local/cuda/bin:$PATH OPENBLAS_CORETYPE=ARMV8 \
+    PATH=$root/usr/local/cuda/bin:$PATH OPENBLAS_CORETYPE=ARMV8 HOME=$home/build XDG_CONFIG_HOME=$pip_settings \
       "$python" -m pip install --no-deps --target "$home/site" "${pycuda[@]}"
+    rm -r "${home:?}/build"
   fi
   if [[ $mode == --save ]]; then
     rm -rf "${kit:?}/site"

@@ -15,7 +15,7 @@ RUN apt-get update \
         g++ python3-dev python3-libnvinfer python3-pip python3-setuptools python3-wheel \
     && rm -rf /var/lib/apt/lists/*
 RUN python3 -m pip install --no-cache-dir numpy==1.26.4 opencv-python-headless==4.10.0.84 \
-    && python3 -m pip install --no-cache-dir --no-deps --no-build-isolation pycuda==2024.1
+    && python3 -m pip install --no-cache-dir --no-deps --no-build-isolation pycuda==2024.1.2
 
 COPY --from=pyz /kdedge.pyz /opt/kdedge.pyz
 ENV PYTHONPATH=/opt/kdedge.pyz

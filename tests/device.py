@@ -86,3 +86,10 @@ def write_files(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(content)
     return root
+
+
+def programs(folder, **scripts):
+    write_files(folder, {name.replace("_", "-"): f"#!/bin/sh\n{body}\n" for name, body in scripts.items()})
+    for path in folder.iterdir():
+        path.chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"

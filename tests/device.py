@@ -9,10 +9,11 @@ import cv2
 import numpy as np
 import pytest
 
+from kdedge.edge.bundle import HALF_INT8
 from kdedge.edge.images.pixels import Preprocess
-from kdedge.export.bundling.half import to_half
+from kdedge.export.bundling.half import to_half, to_half_int8
 from kdedge.export.bundling.qdq import Quantiser
-from kdedge.files import read_json, write_json
+from kdedge.files import read_json, sha256, write_json
 from tests.doubles.cuda import make_driver
 from tests.doubles.trt import modules
 from tests.tiny import linear_graph, tiny_bundle
@@ -46,6 +47,8 @@ def full_bundle(folder, weight=0.1, **unfit):
     quantiser = Quantiser(graph, np.full((1, 1, 16, 16), 254, np.uint8))
     tiny_bundle(folder, graphs={"fp32": graph, "fp16": to_half(graph), "int8": quantiser.graph(quantiser.layers)})
     manifest = read_json(folder / "manifest.json")
+    (folder / HALF_INT8).write_bytes(to_half_int8((folder / "model.int8.onnx").read_bytes()))
+    manifest["files"][HALF_INT8] = sha256((folder / HALF_INT8).read_bytes())
     for name, reason in unfit.items():
         manifest["precisions"][name]["unfit"] = reason
     write_json(folder / "manifest.json", manifest)

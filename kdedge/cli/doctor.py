@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=".",
         metavar="BUNDLE",
-        help="also build and run each TensorRT precision in a scratch copy of the bundle, for a bug report",
+        help="also build and time each TensorRT precision in a scratch copy of the bundle, for a bug report",
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 

@@ -5,7 +5,7 @@ import platform
 import re
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 ROOT = Path("/")
 # By L4T's major and minor version.
@@ -18,10 +18,18 @@ JETPACKS = {
     "36.3": "6.0",
     "36.4": "6.1 or 6.2",
     "36.5": "6.2",
+    "38.2": "7.0",
+    "38.4": "7.1",
     "39.2": "7.2",
 }
-GPU_NAMES = ("gpu", "gv11b", "gp10b", "ga10b")
+GPU_NAMES = ("gpu", "gv11b", "gp10b", "ga10b", "gpu-gpc-0")
 INPUT_RAILS = ("POM_5V_IN", "VDD_IN")  # the whole module's draw
+CAMERA_LIBRARY = "libGLdispatch.so.0"  # NVIDIA's GStreamer plugins link to it
+
+
+class PowerMode(NamedTuple):
+    number: int
+    name: str
 
 
 def describe() -> Dict[str, Any]:
@@ -53,26 +61,36 @@ def power_modes() -> Dict[int, str]:
     return {int(number): name for number, name in found}
 
 
+def faster_power_mode() -> Optional[PowerMode]:
+    """The board's fastest mode, where it is in a slower one."""
+    now = describe()["power_mode"]
+    best = max((PowerMode(*mode) for mode in power_modes().items()), key=lambda mode: _speed(mode.name), default=None)
+    return best if now and best and _speed(best.name) > _speed(now) else None
+
+
+def _speed(mode: str) -> Tuple[float, int]:
+    """Watts, then cores. Modes are named MAXN, MAXN_SUPER, 5W or MODE_15W_6CORE."""
+    watts, cores = (int((re.findall(rf"(\d+){unit}", mode) or [0])[0]) for unit in ("W", "CORE"))
+    return float("inf") if "MAXN" in mode else watts, cores
+
+
 def sample() -> Dict[str, Optional[float]]:
     """The hottest sensor, the fastest core, the GPU's clock, this process's memory and the module's power."""
-    zones, cores, gpu, rail = _sensors(ROOT)
+    zones, cores, gpu = _sensors(ROOT)
     resident = _find(r"^VmRSS:\s*(\d+)", "proc/self/status")
-    readings = [_number(path) for path in rail]
-    power = readings[0] if readings and None not in readings else None
-    if power is not None and len(readings) == 2:  # millivolts and milliamperes
-        power *= (readings[1] or 0) / 1000
+    draws = [_milliwatts(rail) for rail in _rails(ROOT)]
     return {
         "temperature_c": _highest(zones, 1e3),
         "cpu_mhz": _highest(cores, 1e3),
         "gpu_mhz": _highest(gpu, 1e6),
         "memory_mb": int(resident) / 1024 if resident else None,
-        "power_mw": power,
+        "power_mw": sum(filter(None, draws)) if draws and None not in draws else None,
     }
 
 
 @lru_cache(maxsize=None)
 def _sensors(root: Path) -> Tuple[List[Path], ...]:
-    """The files for temperatures, CPU clocks, the GPU clock and power, searched for once."""
+    """The files for temperatures, CPU clocks and the GPU clock, searched for once."""
     # The PMIC's zone gives a fixed 100 C.
     zones = [
         zone / "temp" for zone in root.glob("sys/class/thermal/thermal_zone*") if "PMIC" not in _text(zone / "type")
@@ -81,16 +99,29 @@ def _sensors(root: Path) -> Tuple[List[Path], ...]:
     gpu = [
         device / "cur_freq"
         for device in sorted(root.glob("sys/class/devfreq/*"))
-        if _text(device / "device/of_node/name") in GPU_NAMES or device.suffix[1:] in GPU_NAMES
+        if _text(device / "device/of_node/name") in GPU_NAMES or device.name.rpartition(".")[2] in GPU_NAMES
     ]
-    rail: List[Path] = []
-    for label in root.glob("sys/bus/i2c/devices/*/iio*/rail_name_[0-9]"):  # JetPack 4
-        if _text(label) in INPUT_RAILS:
-            rail = [label.with_name(f"in_power{label.name[-1]}_input")]
-    for label in root.glob("sys/bus/i2c/devices/*/hwmon/hwmon*/in[0-9]_label"):
-        if _text(label) in INPUT_RAILS:
-            rail = [label.with_name(f"{kind}{label.name[2]}_input") for kind in ("in", "curr")]
-    return zones, cores, gpu, rail
+    return zones, cores, gpu
+
+
+@lru_cache(maxsize=None)
+def _rails(root: Path) -> List[List[Path]]:
+    """The files of the input rail. An AGX board has none, so there they are those of every connected rail."""
+    rails = {}
+    for label in root.glob("sys/bus/i2c/devices/*/iio*/rail_name_[0-2]"):  # JetPack 4
+        rails[_text(label)] = [label.with_name(f"in_power{label.name[-1]}_input")]
+    for label in root.glob("sys/bus/i2c/devices/*/hwmon/hwmon*/in[1-3]_label"):
+        rails[_text(label)] = [label.with_name(f"{kind}{label.name[2]}_input") for kind in ("in", "curr")]
+    inputs = [files for name, files in rails.items() if name in INPUT_RAILS]
+    return inputs[:1] or [files for name, files in rails.items() if name != "NC"]
+
+
+def _milliwatts(rail: List[Path]) -> Optional[float]:
+    """From one file in milliwatts, or two in millivolts and milliamperes."""
+    readings = [value for value in map(_number, rail) if value is not None]
+    if len(readings) < len(rail):
+        return None
+    return readings[0] if len(readings) == 1 else readings[0] * readings[1] / 1000
 
 
 def _highest(paths: List[Path], unit: float) -> Optional[float]:

@@ -16,6 +16,7 @@ from kdedge.records import load
 FORMAT = 2
 MANIFEST = "manifest.json"
 GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx", "int8": "model.int8.onnx"}
+HALF_INT8 = "model.int8.fp16.onnx"  # the INT8 graph with its other layers in half, for TensorRT 11
 CHECKS = "checks.npz"  # `pixels` (uint8 N x C x H x W), and under each precision's name its logits for them
 ENGINES = "engines"  # the folder that `export --trt` fills on the device
 INPUT = "pixels"

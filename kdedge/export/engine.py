@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from typing import List, Optional, Union
 
+from kdedge.edge import board
 from kdedge.edge.backends import engines
 from kdedge.edge.backends.gpu import Gpu, open_gpu
 from kdedge.edge.bundle import ENGINES, Bundle
@@ -31,6 +32,14 @@ def build_engine(
         workspace_mb = min(max(gpu.memory_mb // 8, 256), 2048)
     elif not 0 < workspace_mb < gpu.memory_mb:
         raise KdedgeError(f"The workspace must be above 0 and below the GPU's {gpu.memory_mb} MB, not {workspace_mb}.")
+    faster = board.faster_power_mode()
+    if faster:
+        log.warning(
+            "An engine is tuned to the power mode that it is built in, and may need a rebuild in another. "
+            "To run in %s, which is faster, first run `sudo nvpmodel -m %d`.",
+            faster.name,
+            faster.number,
+        )
     records: List[engines.EngineRecord] = []
     if precision == "auto":
         for candidate in _candidates(bundle, gpu):
@@ -82,7 +91,7 @@ def _build(bundle: Bundle, precision: str, gpu: Gpu, workspace_mb: int) -> engin
     started = time.perf_counter()
     with progress(f"Building the {precision.upper()} engine with TensorRT {gpu.identity['tensorrt']}"), gpu.active():
         plan = build_plan(gpu, bundle, precision, workspace_mb)
-    facts = {"workspace_mb": workspace_mb, "build_seconds": time.perf_counter() - started}
+    facts: engines.EngineRecord = {"workspace_mb": workspace_mb, "build_seconds": time.perf_counter() - started}
     session, facts["check_error"] = engines.open_checked(bundle, precision, gpu, plan)
     times = []
     with closing(session):
@@ -90,7 +99,7 @@ def _build(bundle: Bundle, precision: str, gpu: Gpu, workspace_mb: int) -> engin
             started = time.perf_counter()
             session.infer(pixels[0])
             times.append(1000 * (time.perf_counter() - started))
-    facts["infer_ms"] = statistics.median(times)
+    facts.update(infer_ms=statistics.median(times), launch_ms=session.launch_ms)
     log.info("The %s engine passes its checks, at %.2f ms a frame.", precision.upper(), facts["infer_ms"])
     return engines.save_engine(bundle, precision, gpu, plan, facts)
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from kdedge.edge.backends.gpu import Gpu
-from kdedge.edge.bundle import ENGINES, GRAPHS, Bundle
+from kdedge.edge.bundle import ENGINES, GRAPHS, HALF_INT8, Bundle
 from kdedge.errors import KdedgeError
 from kdedge.files import fingerprint, write_bytes
 
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 15.0
+HEAVY_TACTICS = ("CUDNN", "CUBLAS", "CUBLAS_LT")
 
 
 def has_arithmetic(gpu: Gpu, precision: str) -> bool:
@@ -27,8 +28,7 @@ def build_plan(gpu: Gpu, bundle: Bundle, precision: str, workspace_mb: int) -> b
     """Call it with the GPU active."""
     trt, builder = gpu.trt, gpu.start("Builder")
     has_flags = hasattr(trt.BuilderFlag, "FP16")  # TensorRT 11 takes the types from the graph instead
-    # Given the float graph and the flag, TensorRT may keep a layer in float where half would not be faster.
-    name = GRAPHS["fp32" if has_flags and precision == "fp16" else precision]
+    name = _graph_name(bundle, precision, has_flags)
     explicit_batch = getattr(trt.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
     flags = 0 if explicit_batch is None else 1 << int(explicit_batch)
     network = gpu.require(builder.create_network(flags), "make a network")
@@ -46,13 +46,14 @@ def build_plan(gpu: Gpu, bundle: Bundle, precision: str, workspace_mb: int) -> b
     if precision == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)  # on by default, and no more exact than half
     elif has_flags:
-        config.set_flag(trt.BuilderFlag.FP16)  # for INT8 too, or the layers left in float would run in FP32
+        if "fp16" in bundle.precisions:  # for INT8's other layers too, unless export found that they overflow
+            config.set_flag(trt.BuilderFlag.FP16)
         if precision == "int8":
             config.set_flag(trt.BuilderFlag.INT8)
 
     cache_path = bundle.folder / ENGINES / f"timing-{fingerprint(gpu.identity)}.cache"
     cache = _attach_cache(config, cache_path)
-    plan = gpu.require(builder.build_serialized_network(network, config), f"build the {precision} engine")
+    plan = _build_lean(gpu, builder, network, config, f"build the {precision} engine")
     timings = None if cache is None else cache.serialize()
     if timings is not None:
         write_bytes(cache_path, bytes(timings))
@@ -91,6 +92,29 @@ def progress(task: str) -> Iterator[None]:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         if interrupted.is_set():
             raise KeyboardInterrupt
+
+
+def _graph_name(bundle: Bundle, precision: str, has_flags: bool) -> str:
+    if has_flags:  # given the float graph and the flag, TensorRT may keep a layer in float where half is no faster
+        return GRAPHS["fp32" if precision == "fp16" else precision]
+    return HALF_INT8 if precision == "int8" and HALF_INT8 in bundle.files else GRAPHS[precision]
+
+
+def _build_lean(gpu: Gpu, builder: Any, network: Any, config: Any, action: str) -> Any:
+    """Without cuDNN and cuBLAS if that can be done, as from TensorRT 10 it always is.
+
+    An engine that may use them loads them, which on a Nano takes about 400 MB and 4 seconds.
+    """
+    sources, usual = gpu.trt.TacticSource.__members__, config.get_tactic_sources()
+    lean = usual & ~sum(1 << int(sources[name]) for name in HEAVY_TACTICS if name in sources)
+    if lean != usual:
+        config.set_tactic_sources(lean)
+        try:
+            return gpu.require(builder.build_serialized_network(network, config), action)
+        except KdedgeError as error:
+            log.info("%s Trying again with cuDNN and cuBLAS.", error)
+        config.set_tactic_sources(usual)
+    return gpu.require(builder.build_serialized_network(network, config), action)
 
 
 def _attach_cache(config: Any, path: Path) -> Any:

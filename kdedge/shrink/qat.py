@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from kdedge.export.bundling.qdq import SMALLEST_SCALE, STEPS, activation_range
-from kdedge.models.network import Network
+from kdedge.models.network import Network, is_depthwise
 
 FLOAT_SHARE = 0.25
 
@@ -34,6 +34,16 @@ class _Inputs:
         return _rounded(inputs[0], self.scale)
 
 
+def _quantisable(network: Network) -> list[nn.Module]:
+    """As in export, a depthwise convolution counts only before a ReLU."""
+    steps = [each for each in network.modules() if isinstance(each, nn.Conv2d | nn.Linear | nn.ReLU)]
+    return [
+        layer
+        for layer, after in zip(steps, [*steps[1:], None])
+        if not isinstance(layer, nn.ReLU) and (not is_depthwise(layer) or isinstance(after, nn.ReLU))
+    ]
+
+
 @torch.no_grad()
 def simulate_int8(network: Network, pixels: Tensor, float_share: float = FLOAT_SHARE) -> Network:
     """Round in every layer but those whose rounding moves the logits for `pixels` most, which export leaves in float.
@@ -41,7 +51,7 @@ def simulate_int8(network: Network, pixels: Tensor, float_share: float = FLOAT_S
     Trained through those too, a network comes to rely on their distortion, and fails without it.
     """
     exact, noise = network.eval()(pixels), {}
-    for layer in [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]:
+    for layer in _quantisable(network):
         rounding = _Inputs()
         with layer.register_forward_pre_hook(rounding):
             noise[layer, rounding] = float((network(pixels) - exact).var(dim=1).mean())

@@ -16,6 +16,7 @@ int cuGetErrorString(int error, const char **text) { *text = "refused by the sta
 int cuDeviceGet(int *device, int index) { *device = index; return index ? INVALID_VALUE : OK; }
 int cuDeviceGetName(char *name, int size, int device) { snprintf(name, size, "Stand-in"); return OK; }
 int cuDeviceComputeCapability(int *major, int *minor, int device) { *major = 8; *minor = 7; return OK; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = 8; return attribute == 16 ? OK : INVALID_VALUE; }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = (size_t)8 << 30; return OK; }
 int cuDevicePrimaryCtxRetain(void **handle, int device) { *handle = &context; return OK; }
 int cuDevicePrimaryCtxRelease_v2(int device) { return OK; }
@@ -31,6 +32,14 @@ int cuStreamCreate(void **stream, unsigned flags) { return take(stream, 1); }
 int cuMemFree_v2(void *memory) { return give(memory); }
 int cuMemFreeHost(void *memory) { return give(memory); }
 int cuStreamDestroy_v2(void *stream) { return give(stream); }
+
+/* A graph here records nothing. A handle that was cut short on its way through ctypes would crash `free`. */
+int cuStreamBeginCapture_v2(void *stream, int mode) { IN_CONTEXT; return *(char *)stream && mode == 1 ? OK : INVALID_VALUE; }
+int cuStreamEndCapture(void *stream, void **graph) { return take(graph, 1); }
+int cuGraphInstantiate(void **executable, void *graph, void *node, char *log, size_t size) { return take(executable, 1); }
+int cuGraphLaunch(void *executable, void *stream) { IN_CONTEXT; return *(char *)executable ? OK : INVALID_VALUE; }
+int cuGraphDestroy(void *graph) { return give(graph); }
+int cuGraphExecDestroy(void *executable) { return give(executable); }
 
 static int later(void *to, const void *from, size_t size) {
     IN_CONTEXT;

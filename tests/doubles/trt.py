@@ -3,6 +3,7 @@
 `trt.bench` is not TensorRT's: a test reads what was built there, and sets faults.
 """
 
+import ctypes
 import json
 import time
 from enum import Enum, IntEnum
@@ -21,6 +22,8 @@ LIFETIMES = {
     "Builder.platform_has_fast_int8": (None, (11, 0)),
     "NetworkDefinitionCreationFlag.EXPLICIT_BATCH": (None, (11, 0)),
     "NetworkDefinitionCreationFlag.STRONGLY_TYPED": ((10, 0), None),
+    **{"TacticSource." + name: (None, (11, 0)) for name in ("CUBLAS", "CUBLAS_LT", "CUDNN")},
+    "TacticSource.JIT_CONVOLUTIONS": ((8, 5), None),
     "IExecutionContext.execute_async_v2": (None, (10, 0)),
     "IExecutionContext.execute_async_v3": ((8, 5), None),
     "IExecutionContext.set_tensor_address": ((8, 5), None),
@@ -47,6 +50,24 @@ def onnx_network(graph):
     return [(source.name, source.shape), (result.name, result.shape)], lambda x: session.run(None, {source.name: x})[0]
 
 
+def unbuildable_depthwise(graph):
+    """Whether an INT8 depthwise convolution is followed by anything but a ReLU and a Q."""
+    import onnx
+
+    nodes = onnx.load_from_string(graph).graph.node
+    kinds = {node.output[0]: node.op_type for node in nodes}
+
+    def after(sources):
+        return [node for node in nodes if any(source.output[0] in node.input for source in sources)]
+
+    return any(
+        [each.op_type for each in after([node]) + after(after([node]))] != ["Relu", "QuantizeLinear"]
+        for node in nodes
+        if any(each.name == "group" and each.i > 1 for each in node.attribute)
+        and kinds.get(node.input[1]) == "DequantizeLinear"
+    )
+
+
 def make_tensorrt(release, cuda, network=onnx_network):
     trt = ModuleType("tensorrt")
     trt.__version__ = release
@@ -54,6 +75,7 @@ def make_tensorrt(release, cuda, network=onnx_network):
     trt.bench = bench = SimpleNamespace(
         builds=[], delay={}, distort={}, launches=True, parse_error=None, building=lambda: None
     )
+    bench.launch_seconds, bench.capturable, bench.needs_cudnn = 0, True, False
 
     def has(name):
         first, gone = LIFETIMES.get(name, (None, None))
@@ -80,6 +102,7 @@ def make_tensorrt(release, cuda, network=onnx_network):
 
     enum("BuilderFlag", FP16=0, INT8=1, TF32=6 if version >= (10, 0) else 7)
     enum("NetworkDefinitionCreationFlag", EXPLICIT_BATCH=0, STRONGLY_TYPED=int(version < (11, 0)))
+    enum("TacticSource", CUBLAS=0, CUBLAS_LT=1, CUDNN=2, JIT_CONVOLUTIONS=4 if version < (11, 0) else 1)
     enum("DataType", FLOAT=0)
     trt.float32 = trt.DataType.FLOAT
     if has("MemoryPoolType"):
@@ -101,7 +124,12 @@ def make_tensorrt(release, cuda, network=onnx_network):
 
     @public
     class IBuilderConfig:
-        __slots__ = ("_flags", "_workspace", "_cache")  # setting an attribute that this version lacks is an error
+        __slots__ = (
+            "_flags",
+            "_workspace",
+            "_cache",
+            "_tactics",
+        )  # so an attribute that this version lacks is an error
 
         max_workspace_size = property(
             lambda self: self._workspace, lambda self, size: setattr(self, "_workspace", size)
@@ -116,6 +144,13 @@ def make_tensorrt(release, cuda, network=onnx_network):
 
         def clear_flag(self, flag):
             self._flags.discard(trt.BuilderFlag(flag).name)
+
+        def get_tactic_sources(self):
+            return self._tactics
+
+        def set_tactic_sources(self, tactic_sources):
+            self._tactics = tactic_sources
+            return True
 
         def create_timing_cache(self, serialized_timing_cache):
             cache = ITimingCache()
@@ -141,6 +176,8 @@ def make_tensorrt(release, cuda, network=onnx_network):
                 self._errors.append("the parser needs a network with the EXPLICIT_BATCH flag")
             if version < (8, 4) and b'"\tHardSwish' in model:  # as a node's op_type
                 self._errors.append("no importer for HardSwish")
+            if version < (9, 0) and b"QuantizeLinear" in model and b"graph_input_cast" in model:
+                self._errors.append("the scales of Q and DQ must be float")
             self._errors += [bench.parse_error] if bench.parse_error else []
             self._network.graph = None if self._errors else model
             return not self._errors
@@ -161,6 +198,8 @@ def make_tensorrt(release, cuda, network=onnx_network):
         def create_builder_config(self):
             config = IBuilderConfig()
             config._flags, config._workspace, config._cache = {"TF32"}, None, None
+            sources = [each for each in trt.TacticSource if version < (10, 0) or not each.name.startswith("CU")]
+            config._tactics = sum(1 << int(each) for each in sources)
             return config
 
         def build_serialized_network(self, network, config):
@@ -172,12 +211,17 @@ def make_tensorrt(release, cuda, network=onnx_network):
                 return fail(self._logger, "the network has Q/DQ layers, but INT8 is not set")
             if quantised and sm() < (6, 1):
                 return fail(self._logger, "Error Code 9: Q/DQ layers need INT8 hardware")
+            if quantised and (8, 5) <= version <= (8, 6) and unbuildable_depthwise(network.graph):
+                return fail(self._logger, "Error Code 10: Could not find any implementation for a depthwise node")
+            tactics = {each.name for each in trt.TacticSource if config._tactics >> int(each) & 1}
+            if bench.needs_cudnn and "CUDNN" not in tactics:
+                return fail(self._logger, "Error Code 10: Could not find any implementation for a node")
             precision = "int8" if quantised else "fp16" if half or "FP16" in config._flags else "fp32"
             cached = bool(config._cache and config._cache._content)
             if config._cache:
                 config._cache._content += b"t"
             facts = {"flags": config._flags, "workspace": config._workspace, "cached": cached, "half_graph": half}
-            bench.builds.append(SimpleNamespace(precision=precision, **facts))
+            bench.builds.append(SimpleNamespace(precision=precision, tactics=tactics, **facts))
             return memoryview(
                 json.dumps([release, sm(), precision, len(bench.builds)]).encode() + b"\n" + network.graph
             )
@@ -253,9 +297,17 @@ def make_tensorrt(release, cuda, network=onnx_network):
             cuda.memcpy_htod(addresses[0], logits.astype(np.float32))
 
         if hasattr(cuda, "streams"):
-            cuda.streams[stream].queue.append(run)
+            time.sleep(bench.launch_seconds)  # what the host spends on each kernel, and a CUDA graph saves
+            stream = cuda.streams[stream]
+            if stream.captured is not None and not bench.capturable:
+                stream.invalidated = True
+                return bool(fail(engine._logger, "operation not permitted when stream is capturing"))
+            (stream.queue if stream.captured is None else stream.captured).append(run)
         else:  # real PyCUDA
-            cuda.Context.synchronize()
+            try:
+                cuda.Context.synchronize()
+            except cuda.Error as error:  # as it does while the stream is captured
+                return bool(fail(engine._logger, str(error)))
             run()
             cuda.Context.synchronize()
         return True
@@ -264,7 +316,8 @@ def make_tensorrt(release, cuda, network=onnx_network):
 
 
 def modules(release, cuda, **options):
-    """What to put in `sys.modules`."""
+    """What to put in `sys.modules`. The driver's library is replaced too, as a real one would get false handles."""
+    setattr(ctypes.cdll, "libcuda.so.1", cuda.library)
     package = ModuleType("pycuda")
     package.driver, package.VERSION_TEXT = cuda, "2020.1"
     return {"tensorrt": make_tensorrt(release, cuda, **options), "pycuda": package, "pycuda.driver": cuda}

@@ -1,6 +1,8 @@
 """The board's readings, and doctor."""
 
 import json
+import re
+import subprocess
 import sys
 
 import pytest
@@ -10,7 +12,8 @@ from kdedge.edge import board
 from kdedge.edge.advice import install_advice
 from kdedge.edge.doctor import checks
 from kdedge.edge.doctor.probe import Outcome
-from tests.device import write_files
+from tests.device import REPO, doubles_folder, full_bundle, run, write_files
+from tests.doubles import cuda
 
 NANO = {
     "etc/nv_tegra_release": "# R32 (release), REVISION: 7.1, GCID: 1, BOARD: t210ref\n",
@@ -92,7 +95,7 @@ def test_a_broken_jetson_gets_a_command_for_each_fault(become, monkeypatch, tmp_
     assert main(["doctor", "--json"]) == 1
     found = {each["name"]: each for each in json.loads(capsys.readouterr().out)["findings"]}
     assert [name for name in found if found[name]["status"] == "problem"] == ["NumPy", "OpenCV", "TensorRT", "PyCUDA"]
-    assert "numpy==1.19.4" in found["NumPy"]["fix"] and "/usr/local/cuda/bin" in found["PyCUDA"]["fix"]
+    assert "numpy==1.19.4" in found["NumPy"]["fix"] and "deploy/setup.sh" in found["PyCUDA"]["fix"]
     assert found["ONNX Runtime"]["status"] == "absent"
 
 
@@ -103,3 +106,72 @@ def test_a_venv_that_hides_tensorrt_is_named(become, monkeypatch):
     assert "--system-site-packages /home/line/venv" in install_advice("tensorrt")
     sys.path.append("/usr/lib/python3.6/dist-packages")
     assert "apt-get install python3-libnvinfer" in install_advice("tensorrt")
+
+
+def findings(capsys):
+    main(["doctor", "--json"])
+    return {each["name"]: each for each in json.loads(capsys.readouterr().out)["findings"]}
+
+
+def test_a_thor_is_read(become):
+    become(
+        {"etc/nv_tegra_release": "# R38 (release), REVISION: 4.0", "sys/class/devfreq/gpu-gpc-0/cur_freq": "315000000"}
+    )
+    assert (board.describe()["jetpack"], board.sample()["gpu_mhz"]) == ("7.1", 315)
+
+
+def test_an_agx_has_no_input_rail_so_its_rails_are_summed(become):
+    monitor, files = "sys/bus/i2c/devices/1-0040/hwmon/hwmon1", {}
+    for number, name, milliamperes in [(1, "VDD_GPU_SOC", 200), (2, "NC", 7), (3, "VIN_SYS_5V0", 50), (7, "sum", 250)]:
+        values = {f"in{number}_label": name, f"in{number}_input": "20000", f"curr{number}_input": str(milliamperes)}
+        files |= {f"{monitor}/{file}": text for file, text in values.items()}
+    become(files)
+    assert board.sample()["power_mw"] == 5000
+
+
+def test_among_power_modes_of_equal_watts_the_one_with_most_cores_is_advised(become, monkeypatch, capsys):
+    modes = enumerate(["MODE_15W_6CORE", "MODE_20W_2CORE", "MODE_20W_6CORE", "MODE_20W_4CORE"])
+    become(ORIN | {"etc/nvpmodel.conf": "".join(f"< POWER_MODEL ID={n} NAME={name} >\n" for n, name in modes)})
+    monkeypatch.setattr(checks, "probe", lambda *_, **__: Outcome(True, "4.1.1"))
+    assert "nvpmodel -m 2" in findings(capsys)["Power mode"]["fix"]
+
+
+CROWDED = "OSError: /lib/aarch64-linux-gnu/libGLdispatch.so.0: cannot allocate memory in static TLS block"
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "name", "fix"),
+    [
+        ("import tensorrt", "ImportError: libnvdla_compiler.so: cannot open", "TensorRT", "nvidia-l4t-dla-compiler"),
+        ("libGLdispatch", CROWDED, "Camera", "LD_PRELOAD=/lib/aarch64-linux-gnu/libGLdispatch.so.0`"),
+    ],
+)
+def test_a_known_message_gets_its_own_cure(become, monkeypatch, capsys, code, error, name, fix):
+    become(ORIN)
+    monkeypatch.setattr(
+        checks, "probe", lambda text, **_: Outcome(*((False, error) if code in text else (True, "4.5")))
+    )
+    assert fix in findings(capsys)[name]["fix"]
+
+
+def test_a_board_that_the_script_refuses_is_not_sent_to_it(become):
+    become({"etc/nv_tegra_release": "# R32 (release), REVISION: 5.1"})
+    assert "JetPack 4.6" in install_advice("pycuda") and "setup.sh" not in install_advice("pycuda")
+
+
+def test_the_cameras_library_is_loaded_before_tensorrt(tmp_path):
+    subprocess.run(["gcc", "-shared", "-x", "c", "/dev/null", "-o", tmp_path / "libGLdispatch.so.0"], check=True)
+    write_files(tmp_path, {"tensorrt.py": "exit(print('libGLdispatch' in open('/proc/self/maps').read()))"})
+    code = "from kdedge.edge.backends.gpu import open_gpu; open_gpu()"
+    assert run(sys.executable, "-c", code, cwd=REPO, PYTHONPATH=tmp_path, LD_LIBRARY_PATH=tmp_path).stdout == "True\n"
+
+
+def test_the_self_test_times_the_model_and_a_whole_frame(tmp_path):
+    slow = "lambda graph: (trt.onnx_network(graph)[0], lambda x, f=trt.onnx_network(graph)[1]: %s or f(x))"
+    doubles = doubles_folder(tmp_path / "doubles", "11.4.0", cuda.ORIN, slow % "trt.time.sleep(0.001)")
+    bundle = full_bundle(tmp_path / "bundle")
+    done = run(sys.executable, bundle / "kdedge.pyz", "doctor", "--self-test", bundle, "--json", PYTHONPATH=doubles)
+    for finding in json.loads(done.stdout)["findings"][-3:]:
+        pattern = r"alone (\S+) ms, or (\S+) ms as a CUDA graph.*16x16 frame (\S+) ms, p99 (\S+) ms, (\d+) FPS"
+        *times, fps = map(float, re.search(pattern, finding["detail"]).groups())
+        assert finding["status"] == "ok" and min(times) >= 1 and fps <= 1000

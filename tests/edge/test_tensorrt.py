@@ -13,11 +13,16 @@ import pytest
 from kdedge import Classifier, KdedgeError
 from kdedge.bench import timing
 from kdedge.cli import main
-from kdedge.edge.backends import engines
+from kdedge.edge import board
+from kdedge.edge.backends import engines, trt_session
+from kdedge.edge.images.pixels import Preprocess
 from kdedge.export import build_engine, engine, engine_plan
+from kdedge.export.bundling.qdq import Quantiser
 from kdedge.files import read_json, sha256, write_json
-from tests.device import full_bundle, parts, plug_in
+from tests.device import full_bundle, parts, plug_in, write_files
 from tests.doubles.cuda import NANO, ORIN
+from tests.export.test_graphs import PIXELS, separable
+from tests.tiny import tiny_bundle
 
 RELEASES = ["8.0.1.6", "8.2.1.9", "8.5.2.2", "8.6.2", "10.3.0", "10.16.1", "11.4.0"]
 DARK, BRIGHT = np.full((16, 16), 40, np.uint8), np.full((16, 16), 200, np.uint8)
@@ -26,6 +31,7 @@ DARK, BRIGHT = np.full((16, 16), 40, np.uint8), np.full((16, 16), 200, np.uint8)
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(engine, "TIMED_FRAMES", 5)
+    monkeypatch.setattr(trt_session, "TRIAL_SECONDS", 0)
     monkeypatch.setattr(timing, "PLENTY", 20)
     # The CLI gives kdedge's log a handler of its own, and caplog listens at the root.
     monkeypatch.setattr(logging.getLogger("kdedge"), "handlers", [])
@@ -51,7 +57,9 @@ def test_every_version_builds_loads_and_gates_the_precision_that_it_reports(monk
     record = build_engine(bundle, precision)
     (built,) = bench.builds
     assert built.precision == record["precision"] == precision
-    assert built.half_graph == (precision == "fp16" and release.startswith("11"))
+    assert built.half_graph == (precision != "fp32" and release.startswith("11"))
+    assert not built.tactics & {"CUDNN", "CUBLAS", "CUBLAS_LT"}
+    assert ("JIT_CONVOLUTIONS" in built.tactics) == (release not in RELEASES[:2])
     assert ("TF32" in built.flags) == (precision != "fp32")
     assert ("FP16" in built.flags) == (precision != "fp32" and not release.startswith("11"))
     assert 256 << 20 <= built.workspace <= ORIN["memory_mb"] << 18
@@ -118,11 +126,18 @@ def forge(bundle):
     (bundle / f"engines/fp16-{record['sha256'][:12]}.engine").write_bytes(b"junk")
 
 
+def another_board(root, patch):
+    patch.setattr(board, "ROOT", write_files(root, {"proc/device-tree/model": "Jetson TX1\0"}))
+    plug_in(patch, "8.2.1", NANO)
+
+
 CHANGES = {
     "another model": lambda bundle, patch: full_bundle(bundle, weight=0.1001),
     "was replaced": lambda bundle, patch: (bundle / "model.onnx").write_bytes(b"new weights"),
     "tensorrt 8.2.1, and this is 8.2.3": lambda bundle, patch: plug_in(patch, "8.2.3", NANO),
     "this is Orin": lambda bundle, patch: plug_in(patch, "8.2.1", ORIN),
+    "multiprocessors 1, and this is 2": lambda bundle, patch: plug_in(patch, "8.2.1", NANO | {"multiprocessors": 2}),
+    "this is Jetson TX1": lambda bundle, patch: another_board(bundle.parent, patch),
     "damaged or was replaced": lambda bundle, patch: next(bundle.glob("engines/*.engine")).write_bytes(b"cut"),
     "is missing": lambda bundle, patch: next(bundle.glob("engines/*.engine")).unlink(),
     "no finished engine": lambda bundle, patch: (bundle / "engines/fp16.json").unlink(),
@@ -187,6 +202,7 @@ def test_a_build_shows_progress_and_reuses_a_sound_timing_cache(monkeypatch, bun
 
 def test_failures_carry_tensorrts_own_words(monkeypatch, bundle):
     bench = plug_in(monkeypatch, "8.2.1", NANO)
+    bench.capturable = False
     build_engine(bundle)
     classifier = Classifier(bundle)
     bench.parse_error, bench.launches = "In node 3: no importer", False
@@ -243,10 +259,67 @@ def test_closing_or_dropping_a_classifier_frees_the_gpu_inside_its_context(monke
         closed.predict(DARK)
     del dropped
     gc.collect()
-    assert (len(cuda.allocations), len(cuda.streams), cuda.freed_without_context) == (0, 0, 0)
+    assert (len(cuda.allocations), len(cuda.streams), len(cuda.library.graphs), cuda.freed_without_context) == (0,) * 4
 
 
 def test_tensorrt_7_is_refused(monkeypatch, bundle):
     plug_in(monkeypatch, "7.1.3", NANO)
     with pytest.raises(KdedgeError, match="JetPack 4.6"):
         build_engine(bundle)
+
+
+def test_an_engine_whose_record_names_no_board_still_loads(monkeypatch, bundle):
+    plug_in(monkeypatch, "8.2.1", NANO)
+    record = build_engine(bundle)
+    write_json(bundle / "engines/fp16.json", {key: record[key] for key in record if key not in engines.LATER_KEYS})
+    assert Classifier(bundle).predict(DARK).label == "defect"
+
+
+def test_a_build_in_a_low_power_mode_says_to_change_it_first(monkeypatch, bundle, caplog):
+    modes = "< POWER_MODEL ID=0 NAME=15W >\n< POWER_MODEL ID=1 NAME=7W >\n"
+    files = {"etc/nvpmodel.conf": modes, "var/lib/nvpmodel/status": "pmode:0001"}
+    monkeypatch.setattr(board, "ROOT", write_files(bundle.parent, files))
+    plug_in(monkeypatch, "10.3.0", ORIN)
+    build_engine(bundle, "fp16")
+    assert "sudo nvpmodel -m 0" in caplog.text
+
+
+def test_a_network_that_needs_cudnn_is_built_with_it(monkeypatch, bundle):
+    bench = plug_in(monkeypatch, "8.2.1", NANO)
+    bench.needs_cudnn = True
+    assert build_engine(bundle)["precision"] == "fp16"
+    assert [build.tactics for build in bench.builds] == [{"CUDNN", "CUBLAS", "CUBLAS_LT"}]
+
+
+@pytest.mark.parametrize("release", ["8.5.2.2", "11.4.0"])
+def test_int8_builds_with_depthwise_layers_and_without_half_where_that_overflows(monkeypatch, tmp_path, release):
+    quantiser = Quantiser(separable(), PIXELS)
+    graphs = {"fp32": separable(), "int8": quantiser.graph(quantiser.layers)}
+    bench = plug_in(monkeypatch, release, ORIN)
+    assert build_engine(tiny_bundle(tmp_path, preprocess=Preprocess(8, 8, 1), graphs=graphs))["precision"] == "int8"
+    assert "FP16" not in bench.builds[0].flags and not bench.builds[0].half_graph
+
+
+@pytest.mark.parametrize("release", ["8.0.1.6", "10.3.0"])
+def test_a_cuda_graph_is_replayed_where_it_is_faster(monkeypatch, bundle, release):
+    bench = plug_in(monkeypatch, release, ORIN)
+    bench.launch_seconds = 0.01
+    assert build_engine(bundle, "fp32")["launch_ms"]["plain"] >= 10
+    classifier = Classifier(bundle)
+    bench.launches = False  # only a replay can answer now
+    assert [classifier.predict(frame).label for frame in (DARK, BRIGHT, DARK)] == ["defect", "good", "defect"]
+    bench.cuda.library.fault = "no launch"
+    with pytest.raises(KdedgeError, match="cuGraphLaunch"):
+        classifier.predict(BRIGHT)  # and not the answer for the frame before
+
+
+@pytest.mark.parametrize("fault", ["no capture", "engine waits", "no instance", "no launch", "empty", "slow"])
+def test_a_cuda_graph_that_fails_differs_or_is_slower_is_not_used(monkeypatch, bundle, fault):
+    bench = plug_in(monkeypatch, "8.2.1", NANO)
+    library = bench.cuda.library
+    library.fault, bench.capturable, bench.launch_seconds = fault, fault != "engine waits", 0.002 * (fault != "slow")
+    build_engine(bundle)
+    with Classifier(bundle) as classifier:
+        library.launches = 0
+        assert [classifier.predict(frame).label for frame in (DARK, BRIGHT)] == ["defect", "good"]
+    assert (library.launches, library.graphs) == (0, {})

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
@@ -10,11 +11,13 @@ from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
 from kdedge import KdedgeError
 from kdedge.edge.backends.onnx_backend import OnnxBackend
+from kdedge.edge.bundle import HALF_INT8
 from kdedge.edge.decision import DecisionRule
 from kdedge.export.bundling.compat import constants, problems
-from kdedge.export.bundling.half import to_half
+from kdedge.export.bundling.half import overflows, to_half, to_half_int8
 from kdedge.export.bundling.int8 import quantise
 from kdedge.export.bundling.qdq import Quantiser
+from kdedge.export.bundling.stage import write_bundle
 
 PIXELS = (np.random.RandomState(0).rand(60, 1, 1, 1) * np.random.RandomState(1).rand(60, 1, 8, 8) * 255).astype(
     np.uint8
@@ -53,6 +56,25 @@ def network(seed=0, spread=1.0):
         [numpy_helper.from_array(np.array(value, np.float32), name) for name, value in weights.items()],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7).SerializeToString()
+
+
+def separable():
+    """The same, with two depthwise convolutions in front of `mix`: one before a ReLU, and one before hard-swish."""
+    model = onnx.load_from_string(network())
+    for name in ("w_plain", "w_smooth"):
+        model.graph.initializer.append(
+            numpy_helper.from_array(np.float32([1, 0.9, 0.8, 0.7]).reshape(4, 1, 1, 1), name)
+        )
+    node(model, "mix").input[0] = "swish"
+    for each in [
+        helper.make_node("Mul", ["smooth", "gate"], ["swish"], "swish"),
+        helper.make_node("HardSigmoid", ["smooth"], ["gate"], "gate"),
+        helper.make_node("Conv", ["rectified", "w_smooth"], ["smooth"], "smooth", group=4),
+        helper.make_node("Relu", ["plain"], ["rectified"], "rectified"),
+        helper.make_node("Conv", ["stem", "w_plain"], ["plain"], "plain", group=4),
+    ]:
+        model.graph.node.insert(2, each)
+    return model.SerializeToString()
 
 
 def logits(graph, pixels=PIXELS):
@@ -196,3 +218,48 @@ def test_weights_beyond_the_half_range_are_not_clipped():
     before, after = (constants(onnx.load_from_string(each)) for each in (graph, half))
     assert before["w_stem"].max() > 65504 and (after["w_stem"] == before["w_stem"]).all()
     assert after["w_block"].dtype == np.float16
+
+
+def test_a_depthwise_layer_is_quantised_only_before_a_relu_and_a_q():
+    quantiser = Quantiser(separable(), PIXELS)
+    assert "plain" in quantiser.layers and "smooth" not in quantiser.layers
+    graph = quantiser.graph(["plain"])
+    assert problems(graph) == []
+    assert logits(graph) == pytest.approx(logits(separable()), abs=0.05)
+    model = onnx.load_from_string(graph)
+    node(model, "smooth").input[0] = "rectified"
+    assert "depthwise" in " ".join(problems(model.SerializeToString()))
+    model = onnx.load_from_string(graph)
+    node(model, "rectified").op_type = "Sigmoid"
+    assert "depthwise" in " ".join(problems(model.SerializeToString()))
+
+
+def test_the_half_int8_graph_is_half_between_its_edges_and_agrees_with_the_float_one():
+    quantiser = Quantiser(separable(), PIXELS)
+    graph = quantiser.graph(quantiser.layers)
+    half = onnx.load_from_string(to_half_int8(graph))
+    onnx.checker.check_model(half, full_check=True)
+    values = constants(half)
+    assert {value.dtype for value in values.values() if value.dtype.kind == "f"} == {np.dtype(np.float16)}
+    assert all((value > 0).all() for name, value in values.items() if name.endswith("/scale"))
+    assert [each.op_type for each in half.graph.node].count("Cast") == 2
+    assert logits(half.SerializeToString()) == pytest.approx(logits(graph), abs=0.05)
+
+
+def test_an_activation_beyond_the_half_range_is_found_though_the_half_graph_runs():
+    graph = network(spread=5e4)
+    assert np.isfinite(logits(to_half(graph))).all()
+    assert overflows(graph, PIXELS) and not overflows(network(spread=1e3), PIXELS)
+
+
+def test_a_network_that_overflows_in_half_is_exported_without_its_half_graphs(trained, tmp_path):
+    model = trained.network("student")
+    assert HALF_INT8 in write_bundle(trained, "student", model, tmp_path, int8=True, max_drop=100).files
+    with torch.no_grad():  # the same function, by way of much larger pixels
+        model.scale *= 1e6
+        model.body.conv_stem.weight /= 1e6
+    assert set(write_bundle(trained, "student", model, tmp_path, int8=True, max_drop=100).precisions) == {
+        "fp32",
+        "int8",
+    }
+    assert not list(tmp_path.glob("*fp16*"))

@@ -3,19 +3,20 @@
 import io
 import shlex
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Set, Tuple
 
 import numpy as np
 
 from kdedge.edge.backends.gpu import Gpu
 from kdedge.edge.backends.trt_session import Session
-from kdedge.edge.bundle import CHECKS, ENGINES, GRAPHS, Bundle
+from kdedge.edge.bundle import CHECKS, ENGINES, GRAPHS, HALF_INT8, Bundle
 from kdedge.errors import KdedgeError
 from kdedge.files import blaming, read_versioned, sha256, write_bytes, write_json
 
 FORMAT = 1
 # How far a logit may be from the workstation's, as a share of the largest. Kernels round in their own ways.
 TOLERANCE = {"fp32": 0.01, "fp16": 0.1, "int8": 0.15}
+LATER_KEYS = ("multiprocessors", "board")  # of the GPU's identity, which older records lack
 
 EngineRecord = Dict[str, Any]
 
@@ -42,7 +43,7 @@ def read_engine(bundle: Bundle, precision: str, gpu: Gpu) -> Tuple[EngineRecord,
     bundle.precision(precision)
     record = read_record(bundle, precision)
     for key, here in gpu.identity.items():
-        if record.get(key) != here:
+        if record.get(key, here if key in LATER_KEYS else None) != here:
             raise KdedgeError(f"The {precision} engine was built for {key} {record.get(key)}, and this is {here}.")
     if record.get("graphs") != _graph_hashes(bundle, precision):
         raise KdedgeError(f"The {precision} engine is stale: it was built from another model than the bundle's.")
@@ -76,6 +77,7 @@ def open_checked(bundle: Bundle, precision: str, gpu: Gpu, plan: bytes) -> Tuple
     session = Session(
         gpu, plan, (preprocess.channels, preprocess.height, preprocess.width), {"logits": (len(bundle.classes),)}
     )
+    session.try_graph(pixels)
     error = float(np.abs(np.array([session.infer(image).logits for image in pixels]) - expected).max())
     allowed = TOLERANCE[precision] * max(1.0, float(np.abs(expected).max()))
     if not error <= allowed:  # NaN too
@@ -96,9 +98,14 @@ def check_inputs(bundle: Bundle, precision: str) -> Tuple[np.ndarray, np.ndarray
         return pixels, expected
 
 
+def graph_names(bundle: Bundle, precision: str) -> Set[str]:
+    """The files that this engine may be built from, by TensorRT's version. Before 11, FP16 takes the float graph."""
+    names = {GRAPHS["fp32"], GRAPHS[precision]}
+    return names | {HALF_INT8} if precision == "int8" and HALF_INT8 in bundle.files else names
+
+
 def _graph_hashes(bundle: Bundle, precision: str) -> Dict[str, Optional[str]]:
-    """Before TensorRT 11 an FP16 engine is built from the float graph, so that one always counts."""
-    return {name: bundle.files.get(name) for name in (GRAPHS["fp32"], GRAPHS[precision])}
+    return {name: bundle.files.get(name) for name in sorted(graph_names(bundle, precision))}
 
 
 def _record_path(bundle: Bundle, precision: str) -> Path:

@@ -1,12 +1,14 @@
 """TensorRT and PyCUDA, started once for the whole process."""
 
+import ctypes
 import importlib
 import logging
 from collections import deque
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, Deque, Dict, Iterator
 
+from kdedge.edge import board
 from kdedge.edge.advice import install_advice
 from kdedge.errors import KdedgeError
 
@@ -31,10 +33,13 @@ class Gpu:
             ) from None
         self.memory_mb = device.total_memory() >> 20
         # An engine is valid only where all of these are the same.
-        self.identity: Dict[str, str] = {
+        self.identity: Dict[str, Any] = {
             "tensorrt": trt.__version__,
             "gpu": device.name(),
             "sm": "{}.{}".format(*device.compute_capability()),
+            # Every Orin has the same name and SM. The count differs between modules, and between power modes.
+            "multiprocessors": device.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT),
+            "board": board.describe()["board"],
         }
         errors: Deque[str] = deque(maxlen=5)
 
@@ -84,10 +89,15 @@ _started = lru_cache(maxsize=None)(Gpu)
 
 
 def open_gpu() -> Gpu:
+    # On JetPack 5, large libraries can use up the thread-local storage that a camera needs later. Loading its library
+    # first does what opening the camera first would, and queues no stale frames while the engine loads.
+    with suppress(OSError):
+        ctypes.CDLL(board.CAMERA_LIBRARY)
     modules = []
     for name, title in (("tensorrt", "TensorRT"), ("pycuda.driver", "PyCUDA")):
         try:
             modules.append(importlib.import_module(name))
         except (ImportError, OSError) as error:
-            raise KdedgeError(f"{title} is not installed or does not load ({error}). {install_advice(name)}") from None
+            advice = install_advice(name, str(error))
+            raise KdedgeError(f"{title} is not installed or does not load ({error}). {advice}") from None
     return _started(*modules)

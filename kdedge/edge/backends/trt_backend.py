@@ -4,7 +4,7 @@ import numpy as np
 
 from kdedge.edge.backends import engines
 from kdedge.edge.backends.gpu import open_gpu
-from kdedge.edge.bundle import GRAPHS, Bundle
+from kdedge.edge.bundle import Bundle
 from kdedge.edge.decision import Output
 from kdedge.errors import KdedgeError
 
@@ -19,8 +19,8 @@ class TensorRTBackend:
         try:
             self.precision = _choose(bundle, precision)
             self.record, plan = engines.read_engine(bundle, self.precision, gpu)
-            bundle.read(GRAPHS[self.precision])  # new weights under the old name must not leave the old ones running
-            bundle.read(GRAPHS["fp32"])
+            for name in engines.graph_names(bundle, self.precision):
+                bundle.read(name)  # new weights under the old name must not leave the old ones running
             self._session, _ = engines.open_checked(bundle, self.precision, gpu, plan)
         except KdedgeError as error:
             raise KdedgeError(f"{error} {engines.rebuild_advice(bundle, precision)}") from None

@@ -29,11 +29,11 @@ def examine() -> List[Finding]:
         gpu = probe(
             "from kdedge.edge.backends.gpu import open_gpu; gpu = open_gpu()\n"
             "with gpu.active(): gpu.start('Runtime')\n"
-            "print('{gpu}, SM {sm},'.format(**gpu.identity), gpu.memory_mb, 'MB')"
+            "print('{gpu}, SM {sm}, {multiprocessors} multiprocessors,'.format(**gpu.identity), gpu.memory_mb, 'MB')"
         )
         findings.append(Finding("GPU", OK if gpu.ok else PROBLEM, gpu.text))
     if jetson:
-        findings += _board(machine)
+        findings += [*_camera(), *_board(machine)]
     elif importlib.util.find_spec("kdedge.distill"):  # not kdedge.pyz
         findings.append(_training())
     return findings
@@ -48,7 +48,7 @@ def _finding(title: str, module: str, outcome: Outcome, needed: bool) -> Finding
         return Finding(title, OK, outcome.text)
     if outcome.missing and not needed:
         return Finding(title, ABSENT, "not installed")
-    return Finding(title, PROBLEM if needed else WARNING, outcome.text, install_advice(module))
+    return Finding(title, PROBLEM if needed else WARNING, outcome.text, install_advice(module, outcome.text))
 
 
 def _numpy() -> Finding:
@@ -85,27 +85,26 @@ def _training() -> Finding:
     return Finding("PyTorch", OK, outcome.text) if outcome.ok else Finding("PyTorch", PROBLEM, outcome.text, fix)
 
 
+def _camera() -> Iterator[Finding]:
+    """Whether a script that loads TensorRT by itself could still open a camera afterwards."""
+    outcome = probe(f"import ctypes, cv2, tensorrt, pycuda.driver; ctypes.CDLL({board.CAMERA_LIBRARY!r})")
+    if board.CAMERA_LIBRARY in outcome.text and "static TLS" in outcome.text:
+        yield Finding("Camera", WARNING, outcome.text, install_advice("cv2", outcome.text))
+
+
 def _board(machine: Dict[str, Any]) -> Iterator[Finding]:
-    mode, modes = machine["power_mode"], board.power_modes()
-    if mode:
-        best = max(modes, key=lambda number: _power(modes[number]))
-        if _power(mode) < _power(modes[best]):
-            fix = f"Run `sudo nvpmodel -m {best}`, if the power supply can take it."
-            yield Finding("Power mode", WARNING, f"{mode}, and {modes[best]} is faster", fix)
-        else:
-            yield Finding("Power mode", OK, mode)
+    mode, faster = machine["power_mode"], board.faster_power_mode()
+    if faster:
+        fix = f"Run `sudo nvpmodel -m {faster.number}`, if the power supply can take it. Build engines after that."
+        yield Finding("Power mode", WARNING, f"{mode}, and {faster.name} is faster", fix)
+    elif mode:
+        yield Finding("Power mode", OK, mode)
     if machine["clocks_locked"] is False:
         detail = "they fall when idle, which slows the next frame"
         yield Finding("Clocks", WARNING, detail, "Run `sudo jetson_clocks` after every boot.")
     temperature = board.sample()["temperature_c"]
     if temperature is not None and temperature >= HOT_C:
         yield Finding("Temperature", WARNING, f"{temperature:.0f} C, near throttling", "Check the fan and the airflow.")
-
-
-def _power(mode: str) -> float:
-    """Modes are named MAXN, MAXN_SUPER, 5W or MODE_15W_6CORE."""
-    watts = re.search(r"(\d+)W", mode)
-    return float("inf") if "MAXN" in mode else float(watts.group(1)) if watts else 0.0
 
 
 def _version(text: str) -> List[int]:

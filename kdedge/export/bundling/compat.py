@@ -78,6 +78,20 @@ def output_axis(layer: onnx.NodeProto) -> int:
     return 0 if layer.op_type == "Conv" or attributes(layer).get("transB") else 1
 
 
+def is_depthwise(layer: onnx.NodeProto, weight: np.ndarray) -> bool:
+    return layer.op_type == "Conv" and attributes(layer).get("group", 1) > 1 and weight.shape[1] == 1
+
+
+def readers(graph: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    return [other for other in graph.node if node.output[0] in other.input]
+
+
+def relu_after(graph: onnx.GraphProto, node: onnx.NodeProto) -> onnx.NodeProto | None:
+    """The ReLU that alone reads this node's output."""
+    found = readers(graph, node)
+    return found[0] if [each.op_type for each in found] == ["Relu"] else None
+
+
 def _file_problems(model: onnx.ModelProto) -> Iterator[str]:
     if model.ir_version > MAX_IR:
         yield f"IR version {model.ir_version} is above {MAX_IR}"
@@ -120,18 +134,22 @@ def _qdq_problems(node: onnx.NodeProto, values: dict[str, np.ndarray], graph: on
         yield "scale and zero point differ in size"
     if scale.dtype != np.float32 or not (scale > 0).all():
         yield "scales must be float32 and above 0"
-    readers = [
-        (other, list(other.input).index(node.output[0])) for other in graph.node if node.output[0] in other.input
-    ]
+    uses = [(reader, list(reader.input).index(node.output[0])) for reader in readers(graph, node)]
     if node.op_type == "QuantizeLinear":
         if scale.size > 1 and node.input[0] not in values:
             yield "only weights may have a scale for each channel"
-        if not readers or any(reader.op_type != "DequantizeLinear" for reader, _ in readers):
+        if {reader.op_type for reader, _ in uses} != {"DequantizeLinear"}:
             yield "it must feed only DequantizeLinear"
+        elif node.input[0] in values:
+            for layer in (layer for reader, _ in uses for layer in readers(graph, reader)):
+                relu = relu_after(graph, layer)
+                quantised = relu and {each.op_type for each in readers(graph, relu)} == {"QuantizeLinear"}
+                if is_depthwise(layer, values[node.input[0]]) and not quantised:
+                    yield "TensorRT 8.5 and 8.6 build an INT8 depthwise convolution only before a ReLU and a Q"
         return
     if node.input[0] in values:
         yield "TensorRT 8 needs weights kept in float, followed by Q and DQ, and no quantised bias"
-    for reader, position in readers:
+    for reader, position in uses:
         if reader.op_type in ("Conv", "Gemm") and position == 2:
             yield "a bias must stay in float"
         # Where `axis` is left out, ONNX takes 1 and TensorRT 8 takes 0.

@@ -62,4 +62,5 @@ def quantise(
     most = len(ranked) - 1
     fewest = bisect_left(range(most), True, key=agrees)
     in_float = next((count for count in range(fewest, most) if agrees(count) and scores(count)), most)
-    return quantiser.graph(ranked[in_float:]), [quantiser.layers[name].name or name for name in ranked[:in_float]]
+    sensitive = [quantiser.layers[name].name or name for name in ranked[:in_float]]
+    return quantiser.graph(ranked[in_float:]), sensitive + quantiser.unsupported

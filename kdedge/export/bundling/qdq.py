@@ -12,7 +12,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from kdedge.edge.bundle import INPUT
-from kdedge.export.bundling.compat import constants, output_axis
+from kdedge.export.bundling.compat import constants, is_depthwise, output_axis, relu_after
 
 STEPS = 127
 SMALLEST_SCALE = 1e-7  # for a dead channel; it is still above 0 in half precision
@@ -31,6 +31,15 @@ class Quantiser:
         self.layers = {
             node.output[0]: node for node in nodes if node.op_type in ("Conv", "Gemm") and node.input[1] in self._values
         }
+        # TensorRT 8.5 and 8.6 build an INT8 depthwise convolution only before a ReLU whose output is quantised too.
+        self._rectified: dict[str, str] = {}
+        self.unsupported: list[str] = []  # the names of the layers that must stay in float
+        for name, node in list(self.layers.items()):
+            if is_depthwise(node, self._values[node.input[1]]):
+                if relu := relu_after(model.graph, node):
+                    self._rectified[name] = relu.output[0]
+                else:
+                    self.unsupported.append(self.layers.pop(name).name or name)
         # TensorRT fuses a residual Add into the convolution before it only if the skip side is INT8 as well.
         order = {node.output[0]: index for index, node in enumerate(nodes)}
         self._skips: dict[str, tuple[str, str]] = {}
@@ -40,7 +49,7 @@ class Quantiser:
                 if branch in self.layers:
                     self._skips[node.output[0]] = branch, skip
         tensors = {node.input[0] for node in self.layers.values()} | {skip for _, skip in self._skips.values()}
-        self._scales = _activation_scales(graph, sorted(tensors), calibration)
+        self._scales = _activation_scales(graph, sorted({*tensors, *self._rectified.values()}), calibration)
 
     def graph(self, layers: Collection[str]) -> bytes:
         model = onnx.load_from_string(self._graph)
@@ -58,6 +67,7 @@ class Quantiser:
                 nodes.append(helper.make_node("DequantizeLinear", [integers, step, zero], [restored], restored, **axis))
             return restored
 
+        rectified = {self._rectified[name] for name in layers if name in self._rectified}
         for node in model.graph.node:
             if node.output[0] in layers:
                 weight, axis = self._values[node.input[1]], output_axis(node)
@@ -68,6 +78,7 @@ class Quantiser:
                 branch, skip = self._skips[node.output[0]]
                 if branch in layers:
                     node.input[list(node.input).index(skip)] = pair(skip, self._scales[skip])
+            node.input[:] = [pair(name, self._scales[name]) if name in rectified else name for name in node.input]
             nodes.append(node)
         del model.graph.node[:]
         model.graph.node.extend(nodes)

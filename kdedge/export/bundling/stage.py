@@ -9,12 +9,12 @@ import torch
 
 from kdedge import __version__
 from kdedge.data.cache import load_pixels
-from kdedge.edge.bundle import CHECKS, GRAPHS, MANIFEST, Bundle, FrameLayout, Manifest, Precision
+from kdedge.edge.bundle import CHECKS, GRAPHS, HALF_INT8, MANIFEST, Bundle, FrameLayout, Manifest, Precision
 from kdedge.edge.images.decode import read_image
 from kdedge.errors import KdedgeError
 from kdedge.export.bundling import compat, pyz
 from kdedge.export.bundling.calibrate import calibrate, check_target
-from kdedge.export.bundling.half import to_half
+from kdedge.export.bundling.half import overflows, to_half, to_half_int8
 from kdedge.export.bundling.int8 import quantise
 from kdedge.files import PathLike, sha256, write_bytes, write_json
 from kdedge.models.graph import graph_logits, latencies, to_onnx
@@ -83,7 +83,7 @@ def write_bundle(
         logits[name] = graph_logits(graph, pixels)
         if name == "fp32":
             _require_parity(model, pixels, logits[name])
-    if not np.isfinite(logits["fp16"]).all():
+    if overflows(graphs["fp32"], pixels[_spread(labels, CALIBRATION_IMAGES)]):
         log.warning("The network overflows in half precision, so the bundle has no FP16 graph.")
         del graphs["fp16"], logits["fp16"]
     parts = [sample.part for sample in val]
@@ -98,6 +98,8 @@ def write_bundle(
     chosen, checks = _spread(labels, CHECK_IMAGES), io.BytesIO()
     np.savez(checks, pixels=pixels[chosen], **{name: values[chosen] for name, values in logits.items()})  # type: ignore[arg-type]
     files = {GRAPHS[name]: graph for name, graph in graphs.items()}
+    if {"int8", "fp16"} <= set(graphs):
+        files[HALF_INT8] = to_half_int8(graphs["int8"])
     files |= {CHECKS: checks.getvalue(), pyz.NAME: pyz.build_pyz()}
     frame = read_image(source.path(val[0]))
     manifest = Manifest(
@@ -131,7 +133,7 @@ def require_parsable(graph: bytes, what: str) -> None:
 
 
 def _require_free(folder: Path) -> None:
-    own = {*GRAPHS.values(), CHECKS, pyz.NAME}
+    own = {*GRAPHS.values(), HALF_INT8, CHECKS, pyz.NAME}
     if (folder / MANIFEST).is_file():
         Bundle(folder)  # someone else's manifest.json is refused here
     else:  # an export that broke off has written its kdedge.pyz first
@@ -202,5 +204,5 @@ def _write(folder: Path, files: dict[str, bytes], manifest: Manifest) -> None:
     for name in sorted(files):
         write_bytes(folder / name, files[name])
     write_json(folder / MANIFEST, dump(manifest))
-    for name in set(GRAPHS.values()) - set(files):
+    for name in {*GRAPHS.values(), HALF_INT8} - set(files):
         (folder / name).unlink(missing_ok=True)

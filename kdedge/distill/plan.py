@@ -1,7 +1,7 @@
 """Check the data and decide everything about a run before any training."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from kdedge.data.survey import Earlier, Survey, survey
 from kdedge.data.unlabelled import unlabelled_samples
 from kdedge.distill.device import Device
 from kdedge.distill.evaluation import evaluate
-from kdedge.distill.supplied import Supplied, check_teacher, find_supplied, known_answers, load_supplied
+from kdedge.distill.flips import safe_flips
+from kdedge.distill.supplied import Supplied, check_teacher, find_supplied, known_answers, load_supplied, require_unseen
 from kdedge.distill.views import Images, repeats
 from kdedge.edge.familiar import learn_familiar
 from kdedge.edge.images.names import UNLABELLED, match_classes
@@ -43,15 +44,15 @@ LEAST_CONTRAST = 8  # grey levels; inputs are scaled by the data's own deviation
 RUN_BYTES = 600_000_000  # ResNet50's checkpoint, while the next one is written beside it
 
 
-def plan(data: PathLike, folder: Path, settings: Settings) -> None:
-    """Write the run's record, and the teachers that were supplied."""
+def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[str]) -> None:
+    """Write the run's record, and the teachers that were supplied. `stated` names the settings that the user gave."""
     names = () if settings.teacher == ("none",) else settings.teacher
     supplied = {role: find_supplied(name) for role, name in zip(teacher_roles(len(names)), names)}
     parent = Run(settings.from_) if settings.from_ else None
     teacher_runs = [each.run for each in supplied.values() if each and each.run]
     sources = [run.folder for run in filter(None, [parent])] + [each.path for each in supplied.values() if each]
     require_outside(folder, sources, "the run that this one starts from")
-    asked, settings = settings, _inherit(settings, parent, teacher_runs)
+    asked = settings = _inherit(settings, stated, parent, teacher_runs)
 
     found = survey(data, settings.selection, _earlier(parent, teacher_runs))
     found.require_sound()
@@ -90,6 +91,7 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
     cache.require_space(folder, RUN_BYTES, "Free some, or write the run elsewhere.")
     cache.fill_pixels(found.listing.root, train, list(inputs))
     pixels = cache.load_pixels(found.listing.root, train, preprocess)[: counts["train"]]
+    settings = replace(settings, flips=asked.flips or safe_flips(pixels, train[: len(pixels)], found.classes))
     familiar = learn_familiar(pixels, {each.bits for each in infos})
     some_pixels = pixels[:: 1 + pixels.size // 2**22]
 
@@ -114,14 +116,16 @@ def plan(data: PathLike, folder: Path, settings: Settings) -> None:
     write_run(folder, samples, run_record)
 
 
-def _inherit(settings: Settings, parent: Run | None, teacher_runs: Sequence[Run]) -> Settings:
+def _inherit(settings: Settings, stated: Collection[str], parent: Run | None, teacher_runs: Sequence[Run]) -> Settings:
     """An earlier run's choices about the data hold where this one states none. Only --from fixes the input too."""
     for run in filter(None, [parent, *teacher_runs]):
         names = ["good", "group", "exclude", "skip_masks", "roi", "defect_px"]
         if run is parent:
-            names += ["size", "flips", "white_level"]
-        unstated = [name for name in names if getattr(settings, name) == getattr(Settings, name)]
-        settings = replace(settings, **{name: getattr(run.settings, name) for name in unstated})
+            names += ["size", "white_level"]
+            if run.record.asked.flips and run.settings.flips != "both":  # otherwise the new photos decide
+                names.append("flips")
+        left = [name for name in names if name not in stated and getattr(settings, name) == getattr(Settings, name)]
+        settings = replace(settings, **{name: getattr(run.settings, name) for name in left})
     return settings
 
 
@@ -167,4 +171,6 @@ def _checked_teacher(
     labels = np.array([sample.label for sample in held["val"]])
     order = settings.teacher_classes.split(",") if settings.teacher_classes else sorted(found.classes)
     check_teacher(supplied.path, answers["val"], labels, found.classes, supplied.run.classes if supplied.run else order)
+    if not (supplied.run or settings.teacher_unseen):
+        require_unseen(supplied.path, found.made)
     return network, answers

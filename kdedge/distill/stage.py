@@ -59,7 +59,8 @@ def opened(data: PathLike, folder: Path, resume: bool, overwrite: bool, stated: 
         logging.getLogger("kdedge").setLevel(logging.ERROR)
     with first.joined(), owning(folder, resume, overwrite) if first.leads else nullcontext():
         if first.leads:
-            plan(data, folder, asked) if asked else check_resumable(Run(folder), data, stated)
+            given = [name for name, value in stated.items() if value is not None]
+            plan(data, folder, asked, given) if asked else check_resumable(Run(folder), data, stated)
         first.agree()
         run = Run(folder)
         settings = replace(run.settings, **{name: stated[name] for name in FREE_ON_RESUME if name in stated})

@@ -1,18 +1,17 @@
 """A teacher that the user supplies: an earlier run, one of its networks, or a torchvision or timm weights file."""
 
 import logging
-import pickle
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from kdedge.data.shape import parse_size
+from kdedge.distill.state_dicts import misfits, read_checkpoint, unwrapped
 from kdedge.edge import measures
 from kdedge.edge.images.names import key, match_classes
 from kdedge.edge.images.pixels import Preprocess
@@ -24,7 +23,6 @@ from kdedge.runs.run import Run, is_run, logits_file
 from kdedge.runs.settings import Settings
 
 log = logging.getLogger(__name__)
-_WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
 
 
 class Supplied(NamedTuple):
@@ -41,7 +39,9 @@ def find_supplied(teacher: str) -> Supplied | None:
         raise KdedgeError(f"--teacher {teacher} is not resnet50 or another timm name, and no such file or run exists.")
     if path.is_dir():
         return Supplied(path, Run(path))
-    return Supplied(path, Run(path.parent) if is_run(path.parent) else None)
+    # A file from elsewhere may have been put in a run's folder, and that run knows nothing of it.
+    own = is_run(path.parent) and path.suffix == ".safetensors" and load_tensors(path)[1]
+    return Supplied(path, Run(path.parent) if own else None)
 
 
 def load_supplied(supplied: Supplied, classes: Sequence[str], preprocess: Preprocess, settings: Settings) -> Network:
@@ -52,7 +52,7 @@ def load_supplied(supplied: Supplied, classes: Sequence[str], preprocess: Prepro
     if supplied.run and path.is_dir():
         network = supplied.run.network("teacher")
     else:
-        tensors, about = load_tensors(path) if path.suffix == ".safetensors" else (_unpickle(path), None)
+        tensors, about = load_tensors(path) if path.suffix == ".safetensors" else (read_checkpoint(path), None)
         network = restore_network(path, tensors, about) if about else _foreign(path, tensors, preprocess, settings)
     if network.preprocess.roi != preprocess.roi:
         raise KdedgeError(f"The teacher {path} was trained on another region of interest, {network.preprocess.roi}.")
@@ -81,43 +81,31 @@ def known_answers(supplied: Supplied, classes: Sequence[str], splits: dict[str, 
     }
 
 
-def _unpickle(path: Path) -> dict[str, Tensor]:
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
+def require_unseen(path: Path, made: Sequence[str]) -> None:
+    """A weights file does not say what it was trained on, so the splits that kdedge `made` may hold those images."""
+    if made:
         raise KdedgeError(
-            f"{path} is damaged, or holds Python objects besides weights; loading those could run code, so kdedge "
-            "does not. Where it was made, save it with torch.save(model.state_dict(), FILE)."
-        ) from None
-    except (RuntimeError, EOFError, LookupError, ValueError, OSError):
-        raise KdedgeError(f"{path} is damaged, or is not a file of PyTorch weights.") from None
-    for wrapper in _WRAPPERS:
-        if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
-            content = content[wrapper]
-    if not isinstance(content, dict):
-        raise KdedgeError(f"{path} holds no state_dict.")
-    return {str(name): value for name, value in content.items() if isinstance(value, Tensor)}
+            f"The teacher {path} may have been trained on the images that kdedge would hold out as "
+            f"{' and '.join(made)}, and the scores would then be too high. Give DATA its own train/, val/ and test/, "
+            "with the teacher's training images in train/. If it has seen none of DATA's parts, add --teacher-unseen."
+        )
 
 
 def _foreign(path: Path, tensors: dict[str, Tensor], preprocess: Preprocess, settings: Settings) -> Network:
-    # DataParallel and torch.compile add prefixes, and tutorials often wrap the last layer with a Dropout.
-    tensors = {re.sub(r"^(module\.|_orig_mod\.|model\.)+", "", name): value for name, value in tensors.items()}
-    tensors = {re.sub(r"^fc\.\d\.", "fc.", name): value for name, value in tensors.items()}
     width, height = parse_size(settings.teacher_size or "224")
     preprocess = preprocess._replace(width=width, height=height)
-    layout = build(settings.teacher_arch, 1, preprocess).body.pretrained_cfg
-    misfit = KdedgeError(
-        f"The weights in {path} do not fit {settings.teacher_arch}. Name the network with --teacher-arch."
-    )
-    try:
-        channels, classes = (
-            tensors[f"{layout['first_conv']}.weight"].shape[1],
-            len(tensors[f"{layout['classifier']}.weight"]),
+    body = build(settings.teacher_arch, 1, preprocess).body
+    stem, head = (body.pretrained_cfg[layer] for layer in ("first_conv", "classifier"))
+    tensors = unwrapped(path, tensors, body.state_dict(), head)
+    channels = preprocess.channels
+    with suppress(LookupError):  # the keys are named below
+        channels = tensors[f"{stem}.weight"].shape[1]
+        body = build(settings.teacher_arch, tensors[f"{head}.weight"].shape[0], preprocess, channels=channels).body
+    if wrong := misfits(tensors, body.state_dict()):
+        raise KdedgeError(
+            f"The weights in {path} do not fit {settings.teacher_arch} ({wrong}). Name the network with --teacher-arch."
         )
-        body = build(settings.teacher_arch, classes, preprocess, channels=channels).body
-        body.load_state_dict(tensors)
-    except (LookupError, RuntimeError):
-        raise misfit from None
+    body.load_state_dict(tensors)
     mean, std = (_per_channel(text, channels) for text in (settings.teacher_mean, settings.teacher_std))
     return Network(
         settings.teacher_arch, body, preprocess._replace(channels=min(channels, preprocess.channels)), mean, std

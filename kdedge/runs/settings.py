@@ -72,6 +72,7 @@ class Settings:
     teacher_classes: str | None = setting(None, "a weights file's class order (default: sorted)", metavar="A,B,...")
     teacher_mean: str = setting("0.485,0.456,0.406", "a weights file's input mean, from 0 to 1", metavar="R,G,B")
     teacher_std: str = setting("0.229,0.224,0.225", "a weights file's input deviation", metavar="R,G,B")
+    teacher_unseen: bool = setting(False, "a weights file has seen none of DATA's parts, so kdedge may make the splits")
     mutual: str | None = setting(None, "train this network beside the student, each matching the other", metavar="NAME")
 
     preset: str = setting("standard", "how long to train", choices=tuple(PRESETS), section="training")
@@ -109,7 +110,11 @@ class Settings:
     projector_lr: float | None = setting(None, "default: the student's", above=0)
 
     views: int | None = setting(None, "stored views of each image; 0 runs the teacher live", least=0, section="views")
-    flips: str = setting("both", "mirror images", choices=("both", "horizontal", "vertical", "none"))
+    flips: str | None = setting(
+        None,
+        "mirror images (default: both, less any that makes one class look like another)",
+        choices=("both", "horizontal", "vertical", "none"),
+    )
     jitter: float = setting(0.0, "shrink, shift and turn by up to this share, never cropping", least=0, most=0.5)
     light: float = setting(0.2, "vary brightness and contrast by up to this share", least=0, most=0.9)
     shading: float = setting(0.2, "make the light uneven by up to this share", least=0, most=0.5)
@@ -141,6 +146,7 @@ class Settings:
             "epochs": preset.student.epochs(rows),
             "teacher_epochs": preset.teacher.epochs(labelled_rows),
             "views": preset.views,
+            "flips": "both",
             "mixup": preset.mixup,
             # Softening brings out how the wrong classes rank. With few of them it only asks for the teacher's margins.
             # Past 2, a small student spends itself on the teacher's least likely classes.
@@ -164,6 +170,7 @@ class ResolvedSettings(Settings):
     epochs: int = field()
     teacher_epochs: int = field()
     views: int = field()
+    flips: str = field()
     mixup: float = field()
     temperature: float = field()
     irg: float = field()

@@ -230,7 +230,7 @@ CLEAN = 'alpha = 0.5\nbatch_size = 8\ngood = ["OK"]\npreset = "quick"\n'
 )
 def test_a_settings_file_as_typed_reads_like_a_clean_one(text, tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr(stage, "plan", lambda data, folder, settings: seen.append(settings) or 1 / 0)
+    monkeypatch.setattr(stage, "plan", lambda data, folder, settings, stated: seen.append(settings) or 1 / 0)
     for content in (CLEAN, text):
         (tmp_path / "settings.toml").write_bytes(content.encode())
         main(

@@ -1,11 +1,13 @@
 """The one image reader. A frame is H x W, or H x W x 3 in BGR order, of uint8 or uint16."""
 
 import os
+from typing import Optional
 
 import cv2
 import numpy as np
 
-from kdedge.edge.images.headers import JPEG, claimed_size
+from kdedge.edge.images import tiff
+from kdedge.edge.images.headers import END_OF_JPEG, JPEG, PROGRESSIVE, claimed_size, first_scan
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, as_text, sha256
 
@@ -42,15 +44,44 @@ def decode(content: bytes, path: PathLike) -> np.ndarray:
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
     if not content.startswith(JPEG):  # only recent OpenCV reads EXIF elsewhere, and all machines must agree
         flags |= cv2.IMREAD_IGNORE_ORIENTATION
-    try:
-        frame = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-    except cv2.error:
-        frame = None
-    if frame is None:
+    tags = tiff.main_page(content) if content.startswith(tiff.TIFF) else {}
+    if tags.get(tiff.PHOTOMETRIC) == tiff.PALETTE:  # OpenCV 4.1 would make it grey
+        flags |= cv2.IMREAD_COLOR
+        flags &= ~cv2.IMREAD_ANYCOLOR
+    frame = _opencv(content, flags)
+    if frame is None and tags.get(tiff.BITS) in (10, 12, 14):
+        raise UnreadableImage(path, f"packed {tags[tiff.BITS]}-bit TIFF is unsupported by OpenCV {cv2.__version__}")
+    if frame is None or (content.startswith(JPEG) and _ran_out(content, frame, flags)):
         raise UnreadableImage(path, "its pixel data is damaged or cut short")
+    if tags.get(tiff.EXTRA_SAMPLES) == tiff.UNASSOCIATED_ALPHA and frame.dtype == np.uint8:
+        whole = _opencv(content, cv2.IMREAD_UNCHANGED)
+        if whole is not None and whole.shape[2:] == (4,) and whole[..., 3].min() < 255:  # OpenCV darkens those pixels
+            raise UnreadableImage(path, str(tiff.unsupported("8-bit TIFF with transparent pixels")))
     if frame.dtype not in (np.uint8, np.uint16):
         raise UnreadableImage(path, f"its pixels are {frame.dtype}, and only unsigned 8 to 16 bits have a known range")
     return frame
+
+
+def _opencv(content: bytes, flags: int) -> Optional[np.ndarray]:
+    try:
+        return cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except cv2.error:
+        return None
+
+
+def _ran_out(content: bytes, frame: np.ndarray, flags: int) -> bool:
+    """Whether a JPEG's data ended before its picture did. OpenCV paints the rest mid-grey and reports success.
+
+    A whole picture may be grey there too, but it stays the same whatever stands in place of its end marker.
+    """
+    ends = (slice(2), slice(-2, None))
+    if not any((frame[rows, columns] == 128).all() for rows in ends for columns in ends):  # EXIF may have turned it
+        return False
+    scan, header = first_scan(content)
+    if content[header + 1] == PROGRESSIVE:  # its scans have been counted
+        return False
+    end = content.find(END_OF_JPEG, scan)
+    return not np.array_equal(frame, _opencv(content[:end] + bytes(range(1, 255)), flags))
 
 
 def read_image(path: PathLike) -> np.ndarray:

@@ -13,7 +13,7 @@ PHOTOS = 3000  # looked at in all, shared among the classes
 LEAST_PARTS, MOST_PARTS = 5, 300  # of one class
 SIDE, THUMBNAIL, GRID, DIRECTIONS = 96, 32, 4, 12
 MAX_SPREAD = 0.4  # of how far a class's photos face one way; landscapes, with the sky on top, spread more
-_AXES = {"mirrored left to right": (2,), "mirrored top to bottom": (1,), "turned upside down": (1, 2)}
+_AXES = {"mirrored left to right": (3,), "mirrored top to bottom": (2,), "turned upside down": (2, 3)}
 
 
 def safe_flips(pixels: np.ndarray, samples: Sequence[Sample], classes: Sequence[str]) -> str:
@@ -28,14 +28,14 @@ def safe_flips(pixels: np.ndarray, samples: Sequence[Sample], classes: Sequence[
     plain = _features(images)
     clashes = []
     for words, axes in _AXES.items():
-        flipped = _features(np.flip(images, [axis + 1 for axis in axes]))
+        flipped = _features(np.flip(images, axes))
         pair = next(filter(None, (_clash(one, other, labels) for one, other in zip(plain, flipped))), None)
         clashes.append(pair and f"When {words}, photos of {classes[pair[0]]!r} look like {classes[pair[1]]!r}.")
     across, down, turned = clashes
     if not any(clashes):
         return "both"
-    # Both flips together turn a view upside down, so one of them must go for that too.
-    flips = "none" if across and down else "vertical" if across else "horizontal"
+    # The two flips together turn a view upside down. Where only that clashes, neither is known to be safe.
+    flips = "none" if bool(across) == bool(down) else "vertical" if across else "horizontal"
     log.warning("%s So views use --flips %s.", " ".join(filter(None, (across, down))) or turned, flips)
     return flips
 
@@ -77,7 +77,7 @@ def _clash(plain: np.ndarray, flipped: np.ndarray, labels: np.ndarray) -> tuple[
         reach = np.quantile(np.linalg.norm(plain[own] - centre, axis=1), 0.9) * (1.1 + 1 / count)
         mirrored = np.bincount(labels, (facing < -usual / 2) & (np.linalg.norm(flipped - centre, axis=1) < reach))
         shares = mirrored / sizes.clip(1) * (mirrored >= 2)
-        # The more loosely a class faces one way, the more photos of others resemble it by chance.
-        if shares.max() > max(4 * mirrored[label] / count, spread / usual / 2):
+        # The more loosely a class faces one way, and the more others there are, the more resemble it by chance.
+        if shares.max() > max(4 * mirrored[label] / count, spread / usual * np.log10(len(sizes))):
             return int(label), int(shares.argmax())
     return None

@@ -55,7 +55,7 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
     for wrapper in _WRAPPERS:
         if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
             content = content[wrapper]
-    entries = {}
+    entries: dict[str, Any] = {}
     for outer, value in content.items() if isinstance(content, dict) else ():
         inner = {f"{outer}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {}
         entries |= {str(outer): value} | inner

@@ -81,7 +81,8 @@ def _ran_out(content: bytes, frame: np.ndarray, flags: int) -> bool:
     if content[header + 1] == PROGRESSIVE:  # its scans have been counted
         return False
     end = content.find(END_OF_JPEG, scan)
-    return not np.array_equal(frame, _opencv(content[:end] + bytes(range(1, 255)), flags))
+    again = _opencv(content[:end] + bytes(range(1, 255)), flags)
+    return again is None or not np.array_equal(frame, again)
 
 
 def read_image(path: PathLike) -> np.ndarray:

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint
+.PHONY: demo install test test-arm bench-gpu lint
 
 # Trains on the ELPV solar cells (CC BY-NC-SA 4.0), exports, and gates at 15 FPS. Run again, it resumes.
 demo: install
@@ -17,6 +17,15 @@ install: .venv/installed
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+# The device code on an emulated Cortex-A57. Needs Debian 12 on x86-64.
+test-arm: install
+	bash .ci/device.sh arm
+	CI=true $(BIN)/python -m pytest tests/edge/test_arm.py
+
+# Needs no network, so it installs nothing: it takes .venv if that is there, and otherwise PYTHON.
+bench-gpu:
+	PYTHONPATH="$(CURDIR)" $(or $(wildcard $(BIN)/python),$(PYTHON)) bench/gpu.py $(DATA)
 
 lint: install
 	$(BIN)/ruff check .

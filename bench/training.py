@@ -50,7 +50,7 @@ class Resized(torch.nn.Module):
 
 
 def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
-    """An ImageFolder loop with a live teacher. Returns each epoch's seconds and the last validation accuracy."""
+    """An ImageFolder loop with a live teacher. Returns each epoch's seconds, the last accuracy and the peak memory."""
     run, tuned = Run(target), kind != "plain"
     device = Device() if tuned else None  # which also sets the allocator as kdedge does
     where = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -114,13 +114,32 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
         with torch.no_grad():
             right = torch.cat([student(images.to(where)).argmax(1).cpu() == labels for images, labels in val])
         seconds.append(time.perf_counter() - started)
-    return {"epoch_seconds": seconds, "val_acc": 100 * right.float().mean().item()}
+    peak = round(torch.cuda.max_memory_reserved() / 1e6) if where.type == "cuda" else None
+    return {"epoch_seconds": seconds, "val_acc": 100 * right.float().mean().item(), "gpu_mb": peak}
 
 
 def timed(*command: Any, **options: Any) -> tuple[float, bytes]:
     started = time.perf_counter()
     output = subprocess.check_output([sys.executable, *map(str, command)], **options)
     return time.perf_counter() - started, output
+
+
+def time_kdedge(
+    teacher: Run, folder: Path, cache: Path, stated: dict[str, Any], timeout: float | None = None
+) -> dict[str, Any]:
+    options = [f"--{name}={value}" for name, value in (stated | {"weights": teacher.settings.weights}).items() if value]
+    command = ["-m", "kdedge", "distill", teacher.source, "-o", folder, "--teacher", teacher.folder, "--no-baseline"]
+    seconds, _ = timed(*command, *options, env=os.environ | {"KDEDGE_CACHE": str(cache)}, timeout=timeout)
+    summary = Run(folder).summary()
+    accuracy = {name: getattr(summary.student, name) for name in ("val_acc", "test_acc")}
+    return {"seconds": seconds, **accuracy, "gpu_mb": summary.gpu_mb}
+
+
+def time_peer(kind: str, teacher: Run, student: Run, epochs: int, timeout: float | None = None) -> dict[str, Any]:
+    """Runs `epochs`. The `seconds` are for as many as the student had."""
+    wall, output = timed(__file__, teacher.folder, "--epochs", epochs, "--peer", kind, student.folder, timeout=timeout)
+    figures = json.loads(output)
+    return figures | {"seconds": wall + (student.settings.epochs - epochs) * min(figures["epoch_seconds"])}
 
 
 def main() -> None:
@@ -136,23 +155,19 @@ def main() -> None:
     args = parser.parse_args()
     if args.peer:
         return print(json.dumps(peer(args.peer[0], args.run.folder, Path(args.peer[1]), args.epochs)))
-    given = {"epochs": args.epochs, "size": args.size, "weights": args.run.settings.weights}
-    stated = [f"--{name}={value}" for name, value in given.items() if value]
+    stated = {"epochs": args.epochs, "size": args.size}
     seconds, accuracy, peers = {}, [], {}
     with tempfile.TemporaryDirectory() as scratch:
         for seed, case in enumerate(["empty store", "full store"][: 2 - args.skip_full_store], 1):
             folder = Path(scratch, case)
-            command = ["-m", "kdedge", "distill", args.run.source, "-o", folder, f"--seed={seed}"]
-            command += ["--teacher", args.run.folder, "--no-baseline", *stated]
-            seconds[f"kdedge, {case}"], _ = timed(*command, env=os.environ | {"KDEDGE_CACHE": scratch})
-            accuracy.append({name: getattr(Run(folder).summary().student, name) for name in ("val_acc", "test_acc")})
+            accuracy.append(time_kdedge(args.run, folder, Path(scratch), stated | {"seed": seed}))
+            seconds[f"kdedge, {case}"] = accuracy[-1].pop("seconds")
         run = Run(folder)
         epochs = run.settings.epochs
         for kind in PEERS:
             count = (args.plain_epochs if kind == "plain" else None) or args.peer_epochs or epochs
-            wall, output = timed(__file__, args.run.folder, "--epochs", count, "--peer", kind, folder)
-            peers[kind] = json.loads(output)
-            seconds[kind] = wall + (epochs - count) * min(peers[kind]["epoch_seconds"])
+            peers[kind] = time_peer(kind, args.run, run, count)
+            seconds[kind] = peers[kind].pop("seconds")
         figures = {name: run.summary().networks[name].input for name in ("teacher", "student")}
     figures |= {
         "epochs": epochs,

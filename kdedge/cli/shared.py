@@ -15,10 +15,11 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--exclude", type=as_text, action="append", metavar="GLOB", help="leave out these files")
     group.add_argument("--skip-masks", action="store_true", default=None, help="leave out annotation masks")
+    group.add_argument("--images", metavar="FOLDER", help="where a CSV file's images are, if not where it says")
 
 
 def selection(args: argparse.Namespace) -> Selection:
-    return Selection(args.group, args.exclude or (), bool(args.skip_masks))
+    return Selection(args.group, args.exclude or (), bool(args.skip_masks), args.images)
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:

@@ -12,6 +12,7 @@ DEFAULT_SIDE = 192  # the default input has about this many pixels squared
 SMALLEST_SIDE = 32
 MAX_ENLARGEMENT = 4  # pretrained networks gain from enlarged tiny frames, up to about here
 VISIBLE = 1.0  # input pixels that the smallest defect must span
+DEPTHS = (8, 10, 12, 14, 16)  # the bits that sensors have
 Roi = tuple[int, int, int, int]
 
 
@@ -100,4 +101,4 @@ def scaled(preprocess: Preprocess, factor: float) -> Preprocess:
 def _white_level(infos: Sequence[ImageInfo]) -> int:
     """The full scale of the smallest usual sensor depth that holds every 16-bit frame."""
     peak = max((each.peak for each in infos if each.bits == 16), default=65535)
-    return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits)
+    return next(2**bits - 1 for bits in DEPTHS if peak < 2**bits)

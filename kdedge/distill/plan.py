@@ -9,6 +9,7 @@ import numpy as np
 
 from kdedge.data import cache
 from kdedge.data.auditing import describe
+from kdedge.data.confounds import confounds
 from kdedge.data.shape import choose_input, frame_sizes, parse_size, scaled, smallest_input
 from kdedge.data.survey import Earlier, Survey, survey
 from kdedge.data.unlabelled import unlabelled_samples
@@ -55,6 +56,8 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     asked = settings = _inherit(settings, stated, parent, teacher_runs)
 
     found = survey(data, settings.selection, _earlier(parent, teacher_runs))
+    # An inherited white level does not vouch for the new frames.
+    found.problems += confounds(found, settings.white_level if "white_level" in stated else None, settings.one_camera)
     found.require_sound()
     good = sorted({found.classes[index] for index in match_classes(settings.good, found.classes, "--good").values()})
     if len(good) == len(found.classes):
@@ -79,7 +82,8 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     rows = repeats(labels, settings.balance)
     settings = settings.resolved(len(found.classes), counts["train"], int(rows[labels >= 0].sum()), int(rows.sum()))
     white = preprocess.white_level if any(each.bits == 16 for each in infos) else settings.white_level
-    settings = replace(settings, size=preprocess.size, white_level=white, good=tuple(good))
+    images = str(found.listing.root) if settings.images else None
+    settings = replace(settings, size=preprocess.size, white_level=white, good=tuple(good), images=images)
 
     # Missing weights should stop the run now, not after the teacher has trained.
     for name in filter(None, (settings.student, settings.mutual)):
@@ -119,7 +123,7 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
 def _inherit(settings: Settings, stated: Collection[str], parent: Run | None, teacher_runs: Sequence[Run]) -> Settings:
     """An earlier run's choices about the data hold where this one states none. Only --from fixes the input too."""
     for run in filter(None, [parent, *teacher_runs]):
-        names = ["good", "group", "exclude", "skip_masks", "roi", "defect_px"]
+        names = ["good", "group", "exclude", "skip_masks", "one_camera", "roi", "defect_px"]
         if run is parent:
             names += ["size", "white_level"]
             if run.record.asked.flips and run.settings.flips != "both":  # otherwise the new photos decide

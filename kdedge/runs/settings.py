@@ -44,6 +44,8 @@ class Settings:
     group: str | None = setting(None, r"finds the part or lot in a file name, such as '(lot\d+)_'", metavar="REGEX")
     exclude: tuple[str, ...] = setting((), "leave out these files; may be repeated", metavar="GLOB")
     skip_masks: bool = setting(False, "leave out annotation masks")
+    images: str | None = setting(None, "where a CSV file's images are, if not where it says", metavar="FOLDER")
+    one_camera: bool = setting(False, "one camera took every class, though their files differ in size, depth or colour")
     unlabelled: str | None = setting(None, "a folder of frames for the teacher to label", metavar="FOLDER")
     from_: str | None = setting(None, "keep this run's splits, preprocessing and class indices", metavar="RUN")
     size: str | None = setting(None, "the student's input (default: follows the frames' shape)", metavar="N|WxH")
@@ -134,7 +136,7 @@ class Settings:
 
     @property
     def selection(self) -> Selection:
-        return Selection(self.group, self.exclude, self.skip_masks)
+        return Selection(self.group, self.exclude, self.skip_masks, self.images)
 
     def resolved(self, classes: int, images: int, labelled_rows: int, rows: int) -> "ResolvedSettings":
         """With every open training setting filled in, for a training set of this size."""

@@ -175,6 +175,8 @@ VARIANTS = {
 @pytest.mark.parametrize("text", VARIANTS.values(), ids=VARIANTS)
 def test_a_table_as_spreadsheets_save_it_reads_like_a_clean_one(tmp_path, text):
     (tmp_path / "labels.csv").write_bytes(text.encode())
+    for number, name in enumerate(("a", "b 1", "c")):
+        save(tmp_path / f"img/{name}.png", photo(number))
     assert [tuple(item) for item in list_images(tmp_path / "labels.csv").items] == [
         (str(tmp_path / name), name, label, split, group)
         for name, label, split, group in [

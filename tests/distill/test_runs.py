@@ -88,7 +88,9 @@ def test_from_keeps_splits_input_and_indices_and_appends_a_class(trained, parts,
     data = shutil.copytree(parts, tmp_path / "data")
     write_class(data / "train" / "crack", 8, True, size=(200, 60))
     stated = {name: value for name, value in small.items() if name not in ("size", "good")}
-    run = distill(data, tmp_path / "run", from_=trained.folder, baseline=False, **stated | {"epochs": 1})
+    run = distill(
+        data, tmp_path / "run", from_=trained.folder, baseline=False, one_camera=True, **stated | {"epochs": 1}
+    )
     assert (run.classes, run.good, run.student_input) == (["defect", "good", "crack"], ["good"], trained.student_input)
     assert set(trained.samples) < set(run.samples)
 

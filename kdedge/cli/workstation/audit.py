@@ -13,14 +13,15 @@ SHAPE = ("size", "roi", "defect_px", "white_level")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=shared.DATA_HELP)
     parser.add_argument("--json", action="store_true", help="print everything, as JSON")
-    add_settings(parser, Settings, only=("good", "group", "exclude", "skip_masks", *SHAPE))
+    add_settings(parser, Settings, only=("good", "group", "exclude", "skip_masks", "images", "one_camera", *SHAPE))
 
 
 def main(args: argparse.Namespace) -> int:
     from kdedge.data import audit
 
     settings = Settings(**given(args, Settings))
-    found = audit(args.data, settings.selection, settings.good, **{name: getattr(settings, name) for name in SHAPE})
+    shape = {name: getattr(settings, name) for name in SHAPE}
+    found = audit(args.data, settings.selection, settings.good, settings.one_camera, **shape)
     print(json.dumps(found, indent=1) if args.json else _text(found))
     return ERROR if found["problems"] else 0
 

@@ -15,3 +15,4 @@ class Selection(NamedTuple):
     group: Optional[str] = None  # a regular expression that finds the part or lot in a name
     exclude: Sequence[str] = ()  # glob patterns of names to leave out
     skip_masks: bool = False
+    images: Optional[str] = None  # the folder that holds a table's images

@@ -1,13 +1,14 @@
 """Class and split names as people type them."""
 
+import re
 import unicodedata
-from typing import Dict, Iterable, Optional, Sequence
+from typing import Dict, Iterable, List, Optional, Sequence
 
 from kdedge.errors import KdedgeError, some
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "unlabelled"  # the split of frames that only the teacher labels; their label is -1
-_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_SPLIT = re.compile(r"(train|val|test)(?:ing|(?<=val)id|(?<=val)idation)?(?:[ _-]?(?:set|data|images|split|20\d\d))?")
 
 
 def key(name: str) -> str:
@@ -16,7 +17,15 @@ def key(name: str) -> str:
 
 
 def split_named(name: str) -> Optional[str]:
-    return key(name) if key(name) in SPLITS else _SPELLINGS.get(key(name))
+    match = _SPLIT.fullmatch(key(name))
+    return match.group(1) if match else None
+
+
+def splits_among(names: Iterable[str]) -> List[str]:
+    """Those that name a split. Alone among several classes, `train` is the vehicle, as in CIFAR-100."""
+    names = set(names)
+    found = sorted(filter(split_named, names))
+    return [] if list(map(key, found)) == ["train"] and len(names) > 3 else found
 
 
 def match_classes(names: Iterable[str], classes: Sequence[str], where: str) -> Dict[str, int]:

@@ -50,6 +50,7 @@ class Evaluation:
             own.group if flags.group is None else flags.group,
             [*own.exclude, *flags.exclude],
             own.skip_masks or flags.skip_masks,
+            flags.images,
         )
         listing = list_images(data, selection)
         tests = [item for item in listing.items if item.split == "test"]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kdedge.data.confounds import confounds
 from kdedge.data.shape import choose_input, frame_sizes
 from kdedge.data.survey import Survey, survey
 from kdedge.edge.images.items import Selection
@@ -18,9 +19,12 @@ from kdedge.stats import upper_bound
 NOTABLE_SHRINK = 4
 
 
-def audit(data: PathLike, selection: Selection = Selection(), good: Sequence[str] = (), **shape: Any) -> dict[str, Any]:
+def audit(
+    data: PathLike, selection: Selection = Selection(), good: Sequence[str] = (), one_camera: bool = False, **shape: Any
+) -> dict[str, Any]:
     """`shape` takes size, roi, defect_px and white_level, as `distill` does."""
     found = survey(data, selection)
+    found.problems += confounds(found, shape.get("white_level"), one_camera)
     return describe(found, choose_input(found.infos, **shape), good)
 
 

@@ -123,6 +123,11 @@ def _class_problems(classes: Sequence[str], samples: Sequence[Sample]) -> list[s
     if not trained:
         return ["There are no training images: the data has only val or test."]
     missing = [repr(name) for label, name in enumerate(classes) if label not in trained]
+    if len(trained) == 1:
+        return [
+            f"train has only the class {classes[min(trained)]!r}, and kdedge cannot learn from good parts alone. "
+            f"Move some photos of {some(missing)} into train/, each class in its own folder."
+        ]
     if missing:
         return [f"No training image has the class {some(missing)}. Mend the name if it is misspelt, or add images."]
     leaked = [sample.leaked for sample in samples if sample.split == "val"]

@@ -8,6 +8,7 @@ from kdedge.bench import Limits, bench
 from kdedge.bench.evidence import clear
 from kdedge.distill import distill
 from kdedge.distill.device import leads
+from kdedge.edge.images.items import Selection
 from kdedge.export import export
 from kdedge.export.bundling.calibrate import check_target
 from kdedge.files import PathLike
@@ -48,6 +49,6 @@ def run(
 
         trained = shrink(trained.folder, folder / "shrunk", resume=resume, overwrite=overwrite, **shrinking)
     bundle = export(trained.folder, folder / "bundle", **exporting)
-    found = bench(bundle.folder, data, limits, report=verdict)
+    found = bench(bundle.folder, data, limits, selection=Selection(images=trained.settings.images), report=verdict)
     report(verdict, trained.folder)
     return found

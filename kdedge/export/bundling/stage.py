@@ -108,7 +108,7 @@ def write_bundle(
         good=source.good,
         preprocess=model.preprocess,
         familiar=source.record.familiar,
-        selection=source.settings.selection,
+        selection=source.settings.selection._replace(images=None),
         precisions=precisions,
         cpu_precision=_cpu_precision(frame, model, graphs, precisions),
         files={name: sha256(content) for name, content in files.items()},

@@ -22,8 +22,8 @@ from kdedge.edge.familiar import learn_familiar
 from kdedge.edge.images.names import UNLABELLED, match_classes
 from kdedge.edge.images.pixels import Preprocess
 from kdedge.edge.parts import Seen
-from kdedge.errors import KdedgeError
-from kdedge.files import PathLike, write_array
+from kdedge.errors import KdedgeError, some
+from kdedge.files import PathLike, as_text, write_array
 from kdedge.models.network import Network, build
 from kdedge.models.storage import save_network
 from kdedge.outputs import require_outside
@@ -68,6 +68,8 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     )
     if parent:
         preprocess = preprocess._replace(channels=parent.student_input.channels)
+        if "white_level" not in stated and not parent.record.asked.white_level:
+            _require_unclipped(found, preprocess.white_level)
     teacher_input = _teacher_input(preprocess, settings, found)
     record = describe(found, preprocess, good)
     counts = {split: sum(each[split] for each in record["classes"].values()) for split in ("train", "val", "test")}
@@ -143,6 +145,16 @@ def _earlier(parent: Run | None, teacher_runs: Sequence[Run]) -> Earlier:
         mark for run in teacher_runs for sample in run.split("train") for mark in (sample.pixel_hash, sample.part)
     }
     return Earlier(parent.classes if parent else (), samples, tuned - (held - trained), tuned)
+
+
+def _require_unclipped(found: Survey, white: int) -> None:
+    """The white level that an earlier run took from its own frames may be too low for these."""
+    clipped = [as_text(sample.file) for sample, each in zip(found.samples, found.infos) if each.peak > white]
+    if clipped:
+        raise KdedgeError(
+            f"{len(clipped)} images are brighter than the earlier run's white level, {white}: {some(clipped)}. "
+            "Save them on that run's scale, or state --white-level."
+        )
 
 
 def _teacher_input(preprocess: Preprocess, settings: Settings, found: Survey) -> Preprocess:

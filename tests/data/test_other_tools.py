@@ -12,6 +12,7 @@ from kdedge import KdedgeError
 from kdedge.cli import main
 from kdedge.data import audit
 from kdedge.distill import distill
+from kdedge.distill.stage import opened
 from kdedge.edge.images.items import Selection
 from kdedge.edge.images.listing import list_images
 from tests.photos import flags, photo, save, write_class, write_parts
@@ -193,6 +194,16 @@ def test_frames_on_another_scale_are_named(tmp_path, count, shift):
     assert not audit(tmp_path, white_level=4095)["problems"]
 
 
+def test_retraining_does_not_clip_frames_on_a_higher_scale(small, tmp_path):
+    for name in ("good", "bad"):
+        write(tmp_path / "old" / name, twelve_bits)
+        write(tmp_path / "new" / name, lambda seed: twelve_bits(seed) << 4)
+    with opened(tmp_path / "old", tmp_path / "first", False, False, small) as data_module:
+        assert data_module.settings.white_level == 4095
+    with pytest.raises(KdedgeError, match="16 images are brighter than the earlier run's white level, 4095"):
+        distill(tmp_path / "new", tmp_path / "second", from_=tmp_path / "first", **small)
+
+
 def test_a_glint_on_every_defect_is_no_other_scale(tmp_path):
     write(tmp_path / "good", lambda seed: photo(seed) * np.uint16(4))
     write(tmp_path / "bad", lambda seed: cv2.circle(photo(seed) * np.uint16(4), (9, 9), 3, 4095, -1))
@@ -233,6 +244,12 @@ def test_a_table_with_other_headings_has_them_named(tmp_path):
     (tmp_path / "labels.csv").write_text("Line 3\nid;image;verdict;checked\n1;a.png;good;1")
     with pytest.raises(KdedgeError, match="columns seem to be 'id', 'image', 'verdict', 'checked'"):
         listed(tmp_path / "labels.csv")
+
+
+def test_a_one_hot_table_with_another_value_has_it_named(roboflow):
+    (roboflow / "test/_classes.csv").write_text("filename,bad,good\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,0.5,1")
+    with pytest.raises(KdedgeError, match="'bad' holds '0.5'"):
+        listed(roboflow)
 
 
 def test_run_and_the_gate_take_the_images_folder(parts, small, tmp_path):

@@ -97,7 +97,7 @@ def _find_header(text: str, table: Path) -> _Layout:
         if not found["path"]:
             continue
         columns = {name: cells.index(words[0]) for name, words in found.items() if words}
-        classes = [] if found["label"] else _one_hot(row, _rows(text, delimiter)[index + 1 :], columns)
+        classes = [] if found["label"] else _one_hot(row, _rows(text, delimiter)[index + 1 :], columns, table)
         if found["label"] or classes:
             for name, words in found.items():
                 if words and (cells.count(words[0]) > 1 or (len(words) > 1 and words[0] != name)):
@@ -110,11 +110,17 @@ def _find_header(text: str, table: Path) -> _Layout:
     )
 
 
-def _one_hot(header: List[str], rows: List[List[str]], columns: Dict[str, int]) -> List[int]:
+def _one_hot(header: List[str], rows: List[List[str]], columns: Dict[str, int], table: Path) -> List[int]:
     """The other columns, if they hold nothing but 0 and 1."""
     others = [at for at, cell in enumerate(header) if at not in columns.values() and _heading(cell) not in _ROW_NUMBERS]
-    ticks = all(key(_cell(row, at)) in _TICKS for row in rows if row != header for at in others)
-    return others if ticks and len(others) > 1 else []
+    values = {at: {key(_cell(row, at)) for row in rows if row != header} for at in others}
+    odd = [(at, value) for at in others for value in sorted(values[at] - set(_TICKS))]
+    if odd and sum({"0", "1"} <= each for each in values.values()) > 1:
+        raise KdedgeError(
+            f"{table} has no column 'label' among {some(header, 12)}. Nor is each column a class, with only 0 and 1: "
+            f"{header[odd[0][0]]!r} holds {odd[0][1]!r}. Name the label's column, or remove that value or column."
+        )
+    return others if not odd and len(others) > 1 else []
 
 
 def _item(path: str, name: str, labels: List[str], cells: Dict[str, str], where: str) -> Item:

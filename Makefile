@@ -3,10 +3,11 @@ BIN := .venv/bin
 
 .PHONY: demo install test test-arm bench-gpu lint
 
-# Trains on the ELPV solar cells (CC BY-NC-SA 4.0), exports, and gates at 15 FPS. Run again, it resumes.
+# Trains on the ELPV solar cells (CC BY-NC-SA 4.0), exports, and gates speed, escapes and false rejects. Run again, it resumes.
 demo: install
 	$(BIN)/python bench/elpv.py demo/elpv
-	$(BIN)/kdedge run demo/elpv -o demo/result --preset quick --good good --min-fps 15 --resume
+	$(BIN)/kdedge run demo/elpv -o demo/result --preset quick --good good --resume \
+		--min-fps 15 --max-escape 30 --max-false-reject 20
 
 install: .venv/installed
 

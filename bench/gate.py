@@ -25,8 +25,7 @@ def overhead(args: argparse.Namespace) -> dict[str, Any]:
     The difference from a bare `predict` loop is given too, but a machine's drift is larger than the overhead.
     """
     classifier = Classifier(args.bundle, threads=args.threads)
-    evaluation = Evaluation(classifier)
-    evaluation.choose(args.data, Selection(), classifier.classes)
+    evaluation = Evaluation(classifier, args.data, Selection(), classifier.classes)
     evaluation.run()
     frames = evaluation.frames
     prepared, decided = classifier.prepare(frames[0], "bgr"), classifier.predict(frames[0], "bgr")

@@ -30,6 +30,8 @@ flock --nonblock 9 || fail "another kdedge-accept is working on $line."
 
 if [[ $2 == --rollback ]]; then
   [[ -f $line/current/previous/manifest.json ]] || fail "$line has no earlier release."
+  # With no path to read, `predict` only loads the release and checks its engine.
+  kdedge predict "$line/current/previous" - --backend tensorrt </dev/null || fail "the earlier release does not load."
   switch_to "$(basename "$(readlink "$line/current/previous")")"
   exit 0
 fi

@@ -12,6 +12,7 @@ from kdedge.lazy import export_lazily
 
 if TYPE_CHECKING:
     from kdedge.edge.classifier import Classifier as Classifier
+    from kdedge.edge.feeds.stream import Stream as Stream
 
 __version__ = "0.1.0"
 
@@ -19,4 +20,4 @@ __version__ = "0.1.0"
 if hasattr(os, "uname") and os.uname().machine == "aarch64" and sys.version_info < (3, 7):
     os.environ.setdefault("OPENBLAS_CORETYPE", "ARMV8")
 
-export_lazily(__name__, Classifier="kdedge.edge.classifier")
+export_lazily(__name__, Classifier="kdedge.edge.classifier", Stream="kdedge.edge.feeds.stream")

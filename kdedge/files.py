@@ -1,5 +1,6 @@
 """Files that are written whole or not at all, and read back with their format checked."""
 
+import csv
 import hashlib
 import json
 import os
@@ -7,7 +8,8 @@ import threading
 import unicodedata
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Dict, Iterator, Union
+from typing import Any, Dict, Iterable, Iterator, Union
+from zipfile import BadZipFile
 
 from kdedge.errors import KdedgeError
 
@@ -44,6 +46,16 @@ def write_json(path: PathLike, value: Any) -> None:
     with replacing(path) as scratch, scratch.open("w", newline="") as file:
         json.dump(value, file, indent=1, allow_nan=False)
         file.write("\n")
+
+
+def write_csv(path: PathLike, rows: Iterable[Iterable[Any]]) -> None:
+    """For a spreadsheet. Without the byte-order mark, Excel takes UTF-8 for the local code page."""
+
+    def cell(value: Any) -> Any:  # an apostrophe keeps a name such as `=1+1` from being run as a formula
+        return "'" + value if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows(map(cell, row) for row in rows)
 
 
 def write_array(path: PathLike, array: Any) -> None:
@@ -86,7 +98,7 @@ def blaming(path: PathLike) -> Iterator[None]:
     """Report a missing or ill-typed field, met inside the block, as damage to the file it came from."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, EOFError, BadZipFile) as error:
         raise KdedgeError(f"{path} is damaged ({type(error).__name__}: {error}).") from None
 
 

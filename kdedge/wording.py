@@ -1,5 +1,6 @@
 """Figures and tables as text, alike in the terminal and on the page."""
 
+import re
 from typing import Any, Optional, Sequence
 
 
@@ -16,9 +17,14 @@ def amount(value: Optional[float], unit: str = "", exact: bool = False) -> str:
     return number + (unit if unit in ("", "%") else " " + unit)
 
 
+def one_line(text: str) -> str:
+    """With tabs, line breaks and other control characters spelt out, so that a name cannot split a record."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: ascii(found.group())[1:-1], text)
+
+
 def table(rows: Sequence[Sequence[Any]]) -> str:
     """The first column to the left, the others to the right."""
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[one_line(str(cell)) for cell in row] for row in rows]
     first, *others = (max(map(len, column)) for column in zip(*cells))
     lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip() for row in cells]
     return "\n".join(lines)

@@ -72,3 +72,11 @@ def trained(tmp_path_factory, parts, small):
     from kdedge.distill import distill
 
     return distill(parts, tmp_path_factory.mktemp("trained") / "run", **small)
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory, trained):
+    """That run's bundle. Tests that change it work on a copy."""
+    from kdedge.export import export
+
+    return export(trained.folder, tmp_path_factory.mktemp("exported") / "bundle", "student").folder

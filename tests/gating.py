@@ -112,11 +112,14 @@ def tiny_run(folder, data, monkeypatch, classes=("defect", "good"), edge=128):
         asked=Settings(),
         settings=Settings(seed=edge).resolved(2, 2, 2, 2),  # the seed carries the edge to `Run.network` below
     )
-    run.write_run(folder, samples, record)
+    run.write_run(folder, samples, record, None)
     summary = {"gain": {"split": "test", "points": 1.5, "low": -0.5, "high": 3.5}, "findings": ["A <plain> finding."]}
-    tests = np.array([frame for frame, sample in zip(frames, samples) if sample.split == "test"])
     for rank, role in enumerate(run.ROLES):
-        np.save(run.logits_file(folder, role, "test"), Brightness(edge, classes)(tests[:, None]))
+        for split in ("val", "test"):
+            held = np.array([frame for frame, sample in zip(frames, samples) if sample.split == split]).reshape(
+                -1, 1, 16, 16
+            )
+            np.save(run.logits_file(folder, role, split), Brightness(edge, classes)(held))
         figures = {"val_acc": 80.0 + rank, "test_acc": 70.0 + rank, "val_auc": 90.0, "test_auc": 90.0, "size_mb": 6.0}
         summary[role] = figures | {"architecture": "linear", "input": "16x16", "parameters": 4, "latency_ms": 0.5}
         losses = ("train_loss", "val_loss", "loss_ce", "loss_kd")

@@ -14,6 +14,34 @@ def photo(seed, defect=False, size=(48, 48)):
     return frame.clip(0, 255).astype(np.uint8)
 
 
+def grain(seed, defect=False, size=(96, 96)):
+    """A part with a fine texture of its own. A defective one has a dark spot."""
+    random = np.random.default_rng([seed, 7])
+    texture = cv2.GaussianBlur(random.normal(size=size[::-1]), (0, 0), 2)
+    frame = (140 + 25 * texture / texture.std()).clip(0, 255).astype(np.uint8)
+    return cv2.circle(frame, random.integers(20, 70, 2).tolist(), 12, 20, -1) if defect else frame
+
+
+def copy_of(frame, form, seed=0):
+    """The same picture in one of the `FORMS` in which it comes again."""
+    random = np.random.default_rng(seed)
+    if form == "jpeg":
+        return cv2.imdecode(cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, int(random.integers(70, 96))])[1], 0)
+    if form == "resized":
+        scale = random.uniform(1.2, 2)
+        return cv2.resize(frame, None, fx=scale, fy=scale)
+    if form == "turned":
+        return np.ascontiguousarray(np.rot90(frame[:: random.choice([1, -1])], random.integers(1, 4)))
+    if form == "mirrored":
+        return np.ascontiguousarray(frame[:, ::-1])
+    down, across = random.integers(0, 3, 2)
+    shifted = np.pad(frame, 1, "edge")[down:, across:][: frame.shape[0], : frame.shape[1]]
+    return (shifted + random.normal(0, 3, frame.shape)).clip(0, 255).astype(np.uint8)
+
+
+FORMS = ("jpeg", "resized", "turned", "mirrored", "noisy and shifted")
+
+
 def save(path, frame, *flags):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(cv2.imencode(path.suffix.lower(), frame, flags)[1].tobytes())

@@ -47,5 +47,8 @@ def test_a_line_switches_only_after_a_pass_and_rolls_back_without_a_rebuild(tmp_
     assert {read_json(report)["verdict"] for report in line.glob("rejected-*")} == {"FAIL", "INCONCLUSIVE", None}
     assert accept(second, data, *LIMITS, "--precision=fp32") == 0 and running(second)
     assert read_json(line / "current/report.json")["precision"] == "fp32"
+    engine.rename(tmp_path / "away")
+    assert accept("--rollback") == 2 and running(second)
+    (tmp_path / "away").rename(engine)
     assert accept("--rollback") == 0 and running(first)
     assert (line / "current/engines" / engine.name).stat().st_mtime_ns == built

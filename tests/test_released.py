@@ -53,8 +53,14 @@ def test_they_open_whole_and_give_the_same_answers(stored, parts, tmp_path):
     assert main(["bench", str(stored / "bundle"), str(parts), "--report", str(again)]) == 0
     assert [read_json(again)[key] for key in ("confusion", "release_id")] == [report["confusion"], report["release_id"]]
     assert read_report(stored / "report.json").as_json()["answers"] == report["answers"]
-    assert main(["export", str(run.folder), "-o", str(tmp_path / "bundle")]) == 0
+    assert (
+        main(["export", str(run.folder), "-o", str(tmp_path / "bundle"), "--network", report["bundle"]["network"]]) == 0
+    )
     old, new = (Classifier(each / "bundle").predict(run.path(run.split("test")[0])) for each in (stored, tmp_path))
+    assert [each["accepted"] for each in read_json(again)["answers"]] == [
+        each["accepted"] for each in report["answers"]
+    ]
+    assert "only by hash" in read_json(again)["not_checked"][-1]
     assert new.probabilities == pytest.approx(old.probabilities, abs=1e-4)
     for each in (run.folder, stored / "report.json"):
         assert main(["report", str(each)]) == main(["compare", str(each)]) == 0

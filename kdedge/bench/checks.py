@@ -7,8 +7,11 @@ from kdedge.bench.limits import Limits
 from kdedge.edge.images.names import match_classes
 from kdedge.edge.report import FAIL, INCONCLUSIVE, PASS, Check, Report
 from kdedge.errors import some
-from kdedge.stats import Rate, trials_to_settle
+from kdedge.stats import Rate, trials_to_prove, trials_to_settle
 from kdedge.wording import amount
+
+MOST_REJECTED = 50  # percent of good parts, where only escapes have a limit
+WITHIN_REACH = 20  # times the parts at hand
 
 
 def judge(
@@ -36,7 +39,9 @@ def overall(checks: Iterable[Check]) -> Optional[str]:
 
 
 def run_checks(report: Report, limits: Limits) -> List[Check]:
-    checks = [*_quality(report, limits), *(_on_device(check, report, limits) for check in _speed(report, limits))]
+    checks = list(_quality(report, limits))
+    checks += known_parts(report) if checks else []
+    checks += [_as_on_the_line(check, report, limits) for check in _speed(report, limits)]
     if report.interrupted:  # what was not measured could have undone any PASS
         unfinished: Dict[str, Any] = {"verdict": INCONCLUSIVE, "note": "Met until the gate was stopped."}
         checks = [check._replace(**unfinished) if check.verdict == PASS else check for check in checks]
@@ -61,12 +66,44 @@ def soundness(report: Report) -> Iterator[Check]:
         yield Check("complete", "Interruptions", "", False, 0, 1, 1, INCONCLUSIVE, note=note)
 
 
+def known_parts(report: Report) -> Iterator[Check]:
+    count = report.data.ungrouped
+    if count:
+        note = (
+            "Training was told which photos are one part, and these have no group. Give a table with one, or --group."
+        )
+        yield Check("known_parts", "Photos of an unknown part", "", False, 0, count, count, INCONCLUSIVE, note=note)
+
+
+def not_checked(report: Report, limits: Limits, remembers: bool) -> Iterator[str]:
+    """What a reader could take the verdict to cover, and it does not. `remembers` is whether there are signatures."""
+    escapes = limits.max_escape is not None
+    if not (escapes or limits.max_escape_of or limits.min_accuracy is not None or limits.max_false_reject is not None):
+        yield "Quality was not gated: there is no limit on escapes, false rejects or accuracy."
+    elif report.scores.good:
+        if not escapes:
+            yield "Escapes were gated only for the kinds named." if limits.max_escape_of else "Escapes were not gated."
+        if limits.max_false_reject is None:
+            yield "False rejects were not gated" + (f", but to {MOST_REJECTED}% at most." if escapes else ".")
+    if not (limits.min_fps or limits.max_latency or limits.line_rate):
+        yield "Speed was not gated."
+    elif limits.device is None:
+        yield f"Speed holds only for {report.machine['device']}, as the limits name no device."
+    if report.data.excused:
+        yield f"Nothing is known of {some(report.data.excused, 20)}, which --exclude left out."
+    if remembers:
+        yield "A photo that was cropped or turned by an odd angle, or a part that was moved, may pass for a new part."
+    else:
+        yield "This bundle knows training's photos only by hash, so a changed copy passes for new. Export it again."
+
+
 def _quality(report: Report, limits: Limits) -> Iterator[Check]:
-    def errors(name: str, title: str, limit: float, rate: Optional[Rate]) -> Check:
+    def errors(name: str, title: str, limit: float, rate: Optional[Rate], kind: str) -> Check:
         assert rate, "Limits.fit refuses a model without good classes"
         check = judge(name, title, "%", limit, rate.observed, rate.bound)
-        return _settling(check, rate, limit, limits.confidence)
+        return _settling(check, rate, limit, limits.confidence, kind, report)
 
+    expected = [entry for entry in report.scores.per_class if entry.name not in report.data.excused]
     if limits.min_accuracy is not None:
         wrong = report.scores.wrong_label
         bound = None if wrong.bound is None else round(100 - wrong.bound, 9)
@@ -76,35 +113,57 @@ def _quality(report: Report, limits: Limits) -> Iterator[Check]:
         missed = [entry.name for entry in report.scores.per_class if entry.recall == 0]
         if missed:
             check = check._replace(verdict=FAIL, note=f"No image of {some(missed)} got the right label.")
-        yield _settling(check, wrong, 100 - limits.min_accuracy, limits.confidence)
+        absent = [entry.name for entry in expected if entry.name in report.scores.classes and not entry.images]
+        check = _settling(check, wrong, 100 - limits.min_accuracy, limits.confidence, "", report)
+        yield _unless_absent(check, absent)
     if limits.max_escape is not None:
-        check = errors("max_escape", "Escapes", limits.max_escape, report.scores.escape)
-        absent = [entry.name for entry in report.scores.per_class if entry.escape and not entry.images]
-        caveat = f"This says nothing of {some(absent)}, of which no image counts."
-        yield check._replace(note=caveat) if absent and check.verdict == PASS else check
+        check = errors("max_escape", "Escapes", limits.max_escape, report.scores.escape, "defective ")
+        yield _unless_absent(check, [entry.name for entry in expected if entry.escape and not entry.escape.images])
     kinds = match_classes(limits.max_escape_of, [entry.name for entry in report.scores.per_class], "The limits")
     for kind, limit in limits.max_escape_of.items():
         entry = report.scores.per_class[kinds[kind]]
-        yield errors(f"max_escape.{entry.name}", f"Escapes of {entry.name}", limit, entry.escape)
+        yield errors(f"max_escape.{entry.name}", f"Escapes of {entry.name}", limit, entry.escape, f"{entry.name} ")
     if limits.max_false_reject is not None:
-        yield errors("max_false_reject", "False rejects", limits.max_false_reject, report.scores.false_reject)
+        yield errors("max_false_reject", "False rejects", limits.max_false_reject, report.scores.false_reject, "good ")
+    if limits.max_escape is not None or limits.max_escape_of:
+        yield from _accepts_good_parts(report, limits)
 
 
-def _settling(check: Check, rate: Rate, allowed: float, confidence: float) -> Check:
-    """Say what would settle an INCONCLUSIVE rate, of which `allowed` percent may be errors."""
+def _accepts_good_parts(report: Report, limits: Limits) -> Iterator[Check]:
+    """A model that rejects everything has no escapes."""
+    rejected = report.scores.false_reject.observed if report.scores.false_reject else None
+    check = judge("accepts_good_parts", "False rejects", "%", MOST_REJECTED, rejected, rejected)
+    if limits.max_false_reject is None and check.verdict != PASS:
+        needs = "A limit on escapes needs good parts too, and no image of one counts."
+        allow = "Few escapes mean little when most good parts are rejected too. Only --max-false-reject can allow that."
+        yield check._replace(note=needs if rejected is None else allow)
+
+
+def _unless_absent(check: Check, absent: List[str]) -> Check:
+    if not absent or check.verdict == FAIL:
+        return check
+    note = f"No image of {some(absent)} counts. Add some, or leave it out by name: --exclude '{absent[0]}/*'."
+    return check._replace(verdict=INCONCLUSIVE, note=f"{check.note} {note}" if check.note else note)
+
+
+def _settling(check: Check, rate: Rate, allowed: float, confidence: float, kind: str, report: Report) -> Check:
+    """Say what would settle an INCONCLUSIVE rate of this `kind` of parts, of which `allowed` percent may be errors."""
     if check.verdict != INCONCLUSIVE:
         return check
-    parts, images = rate.parts, rate.images
+    parts, images, more = rate.parts, rate.images, None
     total = trials_to_settle(rate.part_errors, parts, allowed, confidence)
-    proof = (
-        f"{parts} parts prove only {amount(check.bound, '%')}." if images else "No image that counts is of this kind."
-    )
-    if total is None:
-        hint = "No number of images proves a perfect rate." if allowed == 0 else "The rate is too close to the limit."
-        return check._replace(note=f"{proof} {hint}")
-    more = math.ceil((total - parts) * (images / parts if parts else 1))
-    pace = "at the same rate of errors" if rate.errors else "without an error"
-    return check._replace(more_images=more, note=f"{proof} It takes {total} {pace}: {more} more images.")
+    notes = [f"{parts} {kind}parts prove only {amount(check.bound, '%')}." if images else f"No {kind}part counts."]
+    if allowed == 0 and confidence:
+        notes.append("No number of parts proves a perfect rate.")
+    elif total is None or (rate.errors and total > WITHIN_REACH * max(parts, trials_to_prove(allowed))):
+        notes.append("The rate is too close to the limit for more parts to help: only a better model will do.")
+    else:
+        more = math.ceil((total - parts) * (images / parts if parts else 1))
+        pace = "at the same rate of errors" if rate.errors else "without an error"
+        notes.append(f"It takes {total} {pace}: {more} more images, of new {kind}parts.")
+    if report.scores.unfamiliar and check.name.startswith("max_escape"):
+        notes.append("Defects that were rejected as unfamiliar do not count: photograph them as the line will.")
+    return check._replace(more_images=more, note=" ".join(filter(None, [*notes, report.data.group_advice])))
 
 
 def _speed(report: Report, limits: Limits) -> Iterator[Check]:
@@ -123,8 +182,11 @@ def _speed(report: Report, limits: Limits) -> Iterator[Check]:
         yield judge("max_missed", title, "%", limits.max_missed, missed, missed)
 
 
-def _on_device(check: Check, report: Report, limits: Limits) -> Check:
+def _as_on_the_line(check: Check, report: Report, limits: Limits) -> Check:
+    """Speed proves nothing on another device, nor on frames that are less work than the line's."""
     here = report.machine["device"]
-    if limits.allows_device(here):
-        return check
-    return check._replace(verdict=INCONCLUSIVE, note=f"The limits are for {limits.device}, and this is {here}.")
+    if not limits.allows_device(here):
+        return check._replace(verdict=INCONCLUSIVE, note=f"The limits are for {limits.device}, and this is {here}.")
+    if report.timing and report.timing.unlike_line and check.verdict == PASS:
+        return check._replace(verdict=INCONCLUSIVE, note=report.timing.unlike_line)
+    return check

@@ -1,14 +1,15 @@
 """Models side by side, and a paired test that a new one is no worse than an old one."""
 
+from collections import Counter
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
 
-from kdedge.bench.checks import judge, overall, soundness
+from kdedge.bench.checks import judge, known_parts, overall, soundness
 from kdedge.bench.contenders import Contender, read_contender, share_images
 from kdedge.bench.limits import Limits
 from kdedge.edge.images.names import key
-from kdedge.edge.measures import Answer, misjudged
+from kdedge.edge.measures import Answer, is_judged, misjudged
 from kdedge.edge.report import INCONCLUSIVE, Check
-from kdedge.errors import KdedgeError
+from kdedge.errors import KdedgeError, some
 from kdedge.files import PathLike
 from kdedge.stats import paired_bound
 
@@ -71,7 +72,27 @@ def _changes(old: Contender, new: Contender) -> Dict[str, Any]:
         if outcome(before) != outcome(after)
     ]
     changed.sort(key=lambda change: (change["change"] != "worse", change["truth"] in good))  # new escapes first
-    return {"old": old.name, "new": new.name, "shared_images": len(pairs), "changed": changed}
+    differences = list(_differences(old, new))
+    return {
+        "old": old.name,
+        "new": new.name,
+        "shared_images": len(pairs),
+        "differences": differences,
+        "changed": changed,
+    }
+
+
+def _differences(old: Contender, new: Contender) -> Iterator[str]:
+    """Why their own figures, side by side, do not rest on the same images and labels."""
+    before, after = ({answer.hash: answer for answer in each.answers or ()} for each in (old, new))
+    for name, own, other in ((old.name, before, after), (new.name, after, before)):
+        alone = Counter(answer.truth for digest, answer in own.items() if digest not in other)
+        if alone:
+            counts = some([f"{count} of {truth}" for truth, count in sorted(alone.items())])
+            yield f"Only {name} scored {sum(alone.values())} of its images: {counts}."
+    relabelled = [each.path for digest, each in after.items() if key(before.get(digest, each).truth) != key(each.truth)]
+    if relabelled:
+        yield f"{len(relabelled)} images have another label in {new.name}, and that one holds: {some(relabelled, 3)}."
 
 
 def _no_worse(old: Contender, new: Contender, margin: float, confidence: float) -> Iterator[Check]:
@@ -88,7 +109,11 @@ def _no_worse(old: Contender, new: Contender, margin: float, confidence: float) 
         )
     if new.good:
         sets = [
-            ("escapes", "Rise in escapes", [pair for pair in pairs if pair[1].truth not in new.good]),
+            (
+                "escapes",
+                "Rise in escapes",
+                [pair for pair in pairs if pair[1].truth not in new.good and is_judged(pair[1])],
+            ),
             ("false_rejects", "Rise in false rejects", [pair for pair in pairs if pair[1].truth in new.good]),
         ]
     else:
@@ -97,6 +122,7 @@ def _no_worse(old: Contender, new: Contender, margin: float, confidence: float) 
         yield _paired_check(name, title, chosen, new.good, margin, confidence)
     if new.report:
         yield from soundness(new.report)
+        yield from known_parts(new.report)
 
 
 def _paired_check(name: str, title: str, pairs: Pairs, good: Sequence[str], margin: float, confidence: float) -> Check:

@@ -1,32 +1,27 @@
 """A report's other forms: JUnit XML for a CI server and CSV for a spreadsheet."""
 
-import csv
-import io
 import re
 from pathlib import Path
-from typing import Any, Optional, Sequence
+from typing import Any, Optional
 from xml.etree import ElementTree
 
 from kdedge.bench.text import describe
-from kdedge.edge.bundle import MANIFEST
-from kdedge.edge.measures import Answer
 from kdedge.edge.report import FAIL, INCONCLUSIVE, PAGE_MARK, Report
-from kdedge.files import PathLike, write_bytes, write_text
-from kdedge.outputs import clear_files
+from kdedge.files import PathLike, write_text
+from kdedge.outputs import clear_files, is_ours
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ELEMENTS = {FAIL: "failure", INCONCLUSIVE: "error"}  # a skipped test would leave the build green
 
 
-def clear(outputs: Sequence[Optional[PathLike]], bundle: PathLike, *inputs: Optional[PathLike]) -> None:
-    """Remove an earlier gate's files, so that its PASS cannot be taken for the result of one that breaks off.
-
-    The first of `outputs` is the report, whose page goes with it.
-    """
-    clear_files(outputs, [Path(bundle, MANIFEST), *inputs])
-    page = Path(outputs[0]).with_suffix(".html") if outputs[0] else None
-    if page and page.is_file() and PAGE_MARK.encode() in page.read_bytes():
+def clear(
+    report: Optional[PathLike], junit: Optional[PathLike] = None, csv: Optional[PathLike] = None, *inputs: PathLike
+) -> None:
+    """Remove an earlier gate's files, so that its PASS cannot be taken for the result of one that breaks off."""
+    page = Path(report).with_suffix(".html") if report else None
+    if page and is_ours(page, "page") and PAGE_MARK.encode() in page.read_bytes():
         page.unlink()
+    clear_files({"report": report, "JUnit file": junit, "table of answers": csv}, inputs)
 
 
 def write_junit(path: PathLike, report: Report) -> None:
@@ -43,6 +38,8 @@ def write_junit(path: PathLike, report: Report) -> None:
     facts.update(images=report.scores.images)
     for name, value in {**facts, "device": report.machine["device"], "data_hash": report.data.hash}.items():
         add(properties, "property", name=name, value=value)
+    for text in report.not_checked:
+        add(properties, "property", name="not_checked", value=text)
     for check in report.checks:
         case = add(suite, "testcase", classname="kdedge.bench", name=check.name)
         if check.verdict in _ELEMENTS:
@@ -50,15 +47,3 @@ def write_junit(path: PathLike, report: Report) -> None:
         else:
             add(case, "system-out").text = _NOT_XML.sub("\ufffd", describe(check))
     write_text(path, '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n")
-
-
-def write_csv(path: PathLike, answers: Sequence[Answer]) -> None:
-    """One row for each image. Without the byte-order mark, Excel takes UTF-8 for the local code page."""
-    text = io.StringIO()
-    csv.writer(text).writerows([Answer._fields, *([_cell(value) for value in entry] for entry in answers)])
-    write_bytes(path, text.getvalue().encode("utf-8-sig"))
-
-
-def _cell(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running a name such as `=1+1` as a formula."""
-    return "'" + value if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

@@ -6,18 +6,19 @@ import time
 from typing import Any, Dict, Optional, Sequence
 
 from kdedge import __version__
-from kdedge.bench.checks import overall, run_checks
+from kdedge.bench.checks import not_checked, overall, run_checks
 from kdedge.bench.evaluation import Evaluation, kinds_of
-from kdedge.bench.evidence import clear, write_csv, write_junit
+from kdedge.bench.evidence import clear, write_junit
 from kdedge.bench.limits import Limits
 from kdedge.bench.timing import Timing
 from kdedge.edge import board
 from kdedge.edge.classifier import Classifier
 from kdedge.edge.images.items import Selection
-from kdedge.edge.measures import score
-from kdedge.edge.report import GatedBundle, GatedData, Report
+from kdedge.edge.measures import Answer, score
+from kdedge.edge.parts import memory
+from kdedge.edge.report import GatedBundle, GatedData, LeftOut, Report
 from kdedge.errors import KdedgeError
-from kdedge.files import PathLike, as_text, fingerprint, write_json
+from kdedge.files import PathLike, as_text, write_csv, write_json
 
 log = logging.getLogger(__name__)
 
@@ -46,22 +47,28 @@ def gate(
 
     `report`, `junit` and `csv` are files to write. After Ctrl-C the report holds what was measured, and is no PASS.
     """
-    clear([report, junit, csv], bundle, data)
+    clear(report, junit, csv, data)
     if duration is not None and not 0 < duration < math.inf:
         raise KdedgeError(f"--duration is a number of seconds above 0, not {duration:g}.")
     with Classifier(bundle, backend, precision, threads) as classifier:
         kinds = kinds_of(classifier.classes, classifier.bundle.good, new_defects)
         limits.fit(kinds, classifier.bundle.good)
-        evaluation, timing, interrupted = Evaluation(classifier), Timing(limits), False
+        evaluation, timing = Evaluation(classifier, data, selection, kinds), Timing(limits)
+        outcome, interrupted = None, False
         try:
-            evaluation.choose(data, selection, kinds)
             log.info("Scoring on %s, %s.", classifier.backend, classifier.precision)
             evaluation.run()
+            outcome = evaluation.outcome()
+            _require_evidence(*outcome)
             log.info("Timing%s.", f" for {duration:g} s" if duration else "")
             timing.run(classifier, evaluation.frames, duration)
         except KeyboardInterrupt:
             interrupted = True
-    answers = sorted(evaluation.answers, key=lambda entry: entry.path)
+    answers, gated_data, left_out = outcome or evaluation.outcome()
+    speed = timing.figures(evaluation.decoding)
+    if speed:
+        frame, unlike_line = evaluation.frames_in_words()
+        speed = speed._replace(frame=frame, unlike_line=unlike_line)
     gated, manifest = classifier.bundle, classifier.bundle.manifest
     result = Report(
         verdict=None,
@@ -82,29 +89,42 @@ def gate(
             manifest.architecture,
             manifest.run,
             manifest.summary,
+            manifest.stress,
         ),
         machine=board.describe(),
-        data=GatedData(
-            evaluation.root,
-            evaluation.split,
-            len({entry.part for entry in answers}),
-            fingerprint(sorted((entry.hash, entry.truth) for entry in answers)),
-        ),
-        left_out=evaluation.left_out,
+        data=gated_data,
+        left_out=left_out,
         scores=score(answers, gated.classes, gated.good, limits.confidence, kinds),
-        unfamiliar_false_rejects=evaluation.rejected_as_unfamiliar,
+        unfamiliar_false_rejects=sum(_rejected_as_unfamiliar(entry, classifier) for entry in answers),
         cold_start_ms=classifier.cold_start_ms,
         fps=timing.fps(),
         latency_ms=timing.latency.figures(),
-        timing=timing.figures(evaluation.decoding),
+        timing=speed,
         answers=answers,
+        usual=evaluation.usual(answers),
     )
     checks = run_checks(result, limits)
-    result = result._replace(verdict=overall(checks), checks=checks)
+    gaps = list(not_checked(result, limits, remembers=memory.FILE in gated.files))
+    result = result._replace(verdict=overall(checks), checks=checks, not_checked=gaps)
     if csv:
-        write_csv(csv, answers)
+        write_csv(csv, [Answer._fields, *answers])
     if junit:
         write_junit(junit, result)
     if report:
         write_json(report, result.as_json())
     return result
+
+
+def _require_evidence(answers: Sequence[Answer], data: GatedData, left_out: LeftOut) -> None:
+    if not answers:
+        raise KdedgeError(
+            f"No image in {data.root} counts: the model was trained or tuned on {left_out.seen} of them or their "
+            f"parts, and {len(left_out.unreadable)} cannot be read. Give it images of other parts. "
+            f"{data.group_advice or ''}"
+        )
+
+
+def _rejected_as_unfamiliar(entry: Answer, classifier: Classifier) -> bool:
+    """Whether it is a good part that its score alone would have let through."""
+    passable = entry.not_good is not None and entry.not_good <= classifier.threshold
+    return passable and not entry.accepted and entry.truth in classifier.bundle.good

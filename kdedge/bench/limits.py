@@ -24,9 +24,9 @@ def _positive(unit: str, help: str) -> Any:
 
 
 def _percent(help: str, gap: float = 0, default: Optional[float] = None) -> Any:
-    """Values between 0 and `gap` are refused: 0.95, meant as a fraction, would pass any model."""
-    expected = f"in percent, from {gap:g} to 100" + (", such as 95" if gap else "")
-    return Limit("%", help, lambda value: value == 0 or gap <= value <= 100, expected, default)
+    """Values above 0 and up to `gap` are refused: 0.95, meant as a fraction, would pass any model."""
+    expected = f"in percent, {'above' if gap else 'from'} {gap:g} and up to 100" + (", such as 95" if gap else "")
+    return Limit("%", help, lambda value: value == 0 or gap < value <= 100, expected, default)
 
 
 class Limits:
@@ -40,19 +40,28 @@ class Limits:
     line_rate = _positive("FPS", "feed frames at this rate, and count missed deadlines")
     deadline = _positive("ms", "from when a frame is due until it must be decided (default: until the next is due)")
     max_missed = _percent("frames that may miss their deadline at the line rate (default 0)", default=0.0)
-    confidence = _percent("of the bounds; 0 judges the observed values alone (default 95)", gap=50, default=95.0)
+    confidence = _percent("of the bounds; 0 judges the observed values alone (default 95)", gap=49, default=95.0)
 
     def __init__(
-        self, *, max_escape_of: Optional[Mapping[str, float]] = None, device: Optional[str] = None, **numbers: Any
+        self,
+        *,
+        max_escape_of: Optional[Mapping[str, float]] = None,
+        device: Optional[str] = None,
+        product: Optional[str] = None,
+        line: Optional[str] = None,
+        **numbers: Any,
     ) -> None:
-        """`max_escape_of` limits single kinds of defect. On any other than `device`, speed proves nothing."""
+        """`max_escape_of` limits single kinds of defect. On any other than `device`, speed proves nothing.
+
+        `product` and `line` only name what is gated, on the page.
+        """
         for name, value in numbers.items():
             if value is not None or name not in LIMITS:
                 validate(name, value)
         for name, declared in LIMITS.items():
             setattr(self, name, declared.default if numbers.get(name) is None else float(numbers[name]))
         self.max_escape_of = {kind: validate("max_escape", limit) for kind, limit in (max_escape_of or {}).items()}
-        self.device = device
+        self.device, self.product, self.line = device, product, line
         if device is not None and not _words(device).strip():
             raise KdedgeError("device needs a name, such as 'Jetson Nano'.")
         if self.confidence > 99.9999:
@@ -73,12 +82,13 @@ class Limits:
         match_classes(self.max_escape_of, [name for name in classes if name not in good], "The limit on a defect kind")
 
 
+TEXTS = ("device", "product", "line")
 LIMITS: Dict[str, Limit] = {name: value for name, value in vars(Limits).items() if isinstance(value, Limit)}
 
 
 def limit_named(name: str, hint: str = "") -> Limit:
     if name not in LIMITS:
-        known = [*LIMITS, "device", "max_escape.KIND"]
+        known = [*LIMITS, *TEXTS, "max_escape.KIND"]
         guess = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, 1))
         raise KdedgeError(f"{name!r} is not a limit.{guess} The limits are {', '.join(known)}.{hint}")
     return LIMITS[name]

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any, Dict, Tuple
 
-from kdedge.bench.limits import Limits, limit_named, validate
+from kdedge.bench.limits import TEXTS, Limits, limit_named, validate
 from kdedge.edge.images.names import key
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, as_text, read_text
@@ -16,23 +16,25 @@ _LAYOUT = " Begin a title or note with #. A table has just two columns, key and 
 _PAIR = re.compile(r"([^=:,;|\t]+)[=:,;|\t](.*)")
 
 
-def read_limits(path: PathLike) -> Limits:
-    """Every line must be understood. One that was passed over could be a limit that is then not held."""
-    if os.path.isfile(path) and os.path.getsize(path) > MAX_BYTES:
-        raise KdedgeError(f"{as_text(path)} is not a limits file: it is larger than {MAX_BYTES >> 10} kB.")
+def read_limits(*paths: PathLike) -> Limits:
+    """All of these files hold. Every line must be understood: one passed over could be a limit that is not held."""
     found: Dict[Tuple[str, str], Any] = {}
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        line = re.split(r"(?:^|\s)#", line.strip(_EDGE))[0].strip(_EDGE)
-        if not line or _HEADING.fullmatch(line):
-            continue
-        try:
-            name, value = _entry(line)
-            if found.setdefault(name, value) != value:
-                raise KdedgeError("This limit was already given another value. Keep one line.")
-        except KdedgeError as error:
-            raise KdedgeError(f"{as_text(path)}, line {number}: {error}") from None
-    if not set(found) - {("device", ""), ("confidence", "")}:
-        raise KdedgeError(f"{as_text(path)} holds no limit. Write one to a line, such as `max_escape = 1`.")
+    for path in paths:
+        if os.path.isfile(path) and os.path.getsize(path) > MAX_BYTES:
+            raise KdedgeError(f"{as_text(path)} is not a limits file: it is larger than {MAX_BYTES >> 10} kB.")
+        for number, line in enumerate(read_text(path).splitlines(), 1):
+            line = re.split(r"(?:^|\s)#", line.strip(_EDGE))[0].strip(_EDGE)
+            if not line or _HEADING.fullmatch(line):
+                continue
+            try:
+                name, value = _entry(line)
+                if found.setdefault(name, value) != value:
+                    raise KdedgeError(f"{name[0]} was already given another value, {found[name]}. Keep one line.")
+            except KdedgeError as error:
+                raise KdedgeError(f"{as_text(path)}, line {number}: {error}") from None
+    if all(name in (*TEXTS, "confidence") for name, _ in found):
+        names = " with ".join(map(as_text, paths))
+        raise KdedgeError(f"{names} holds no limit. Write one to a line, such as `max_escape = 1`.")
     kinds = {kind: value for (_, kind), value in found.items() if kind}
     return Limits(max_escape_of=kinds, **{name: value for (name, kind), value in found.items() if not kind})
 
@@ -57,8 +59,8 @@ def _entry(line: str) -> Tuple[Tuple[str, str], Any]:
     name, _, kind = pair.group(1).partition(".")
     name, kind = re.sub(r"[\s-]+", "_", key(name.strip(_EDGE + "-"))), key(kind.strip(_EDGE))
     value = " ".join(pair.group(2).split()).strip("\"'")
-    if name != "device":
+    if name not in TEXTS:
         limit_named(name, _LAYOUT)
     if kind and name != "max_escape":
         raise KdedgeError(f"Only max_escape can be set for one kind of defect, not {name!r}.")
-    return (name, kind), value if name == "device" else parse_number(name, value)
+    return (name, kind), value if name in TEXTS else parse_number(name, value)

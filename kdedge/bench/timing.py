@@ -64,11 +64,11 @@ class Timing:
                 elif begun < due:
                     sleep(due - begun)
                     begun = perf_counter()
-                pixels, reason = prepare(frame, "bgr")
+                ready = prepare(frame, "bgr")
                 prepared = perf_counter()
-                output = infer(pixels)
+                output = infer(ready.pixels)
                 inferred = perf_counter()
-                label = decide(output, reason).label
+                label = decide(output, ready).label
                 decided = perf_counter()
                 self._stamps.extend((due, begun, prepared, inferred, decided))
                 if label is None:

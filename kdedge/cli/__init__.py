@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import io
 import logging
+import os
 import sys
 import traceback
 from typing import List, Optional
@@ -35,6 +36,9 @@ ERROR = 2
 
 def main(argv: Optional[List[str]] = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if sys.stdout is None or sys.stderr is None:
+        print("kdedge: standard output or error is closed.", file=sys.stderr or io.StringIO())
+        return ERROR
     if (sys.stdout.encoding or "utf-8").lower() != "utf-8":  # under LANG=C, Python 3.6 can print only ASCII
         sys.stdout = io.TextIOWrapper(sys.stdout.buffer, "utf-8", "replace", line_buffering=True)
         sys.stderr = io.TextIOWrapper(sys.stderr.buffer, "utf-8", "replace", line_buffering=True)
@@ -43,16 +47,27 @@ def main(argv: Optional[List[str]] = None) -> int:
     log.setLevel(logging.INFO)
     try:
         args = _parser(argv[0] if argv else "").parse_args(argv)
-        return args.main(args)
+        status = args.main(args)
+        sys.stdout.flush()
+        return status
     except SystemExit as stop:  # argparse, after --help or a usage error
         return ERROR if stop.code else 0
     except (KdedgeError, OSError) as error:
         log.error("kdedge: %s", error)
+        _give_up_lost_output()
     except KeyboardInterrupt:
         log.error("kdedge: interrupted.")
     except Exception:  # Python's own exit code for a crash is 1, which a script would read as FAIL
         traceback.print_exc()
     return ERROR
+
+
+def _give_up_lost_output() -> None:
+    """Python would try it again at exit, and then put its own exit code in place of ours."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser(chosen: str) -> argparse.ArgumentParser:

@@ -1,6 +1,6 @@
 import argparse
 import logging
-from typing import Any
+from typing import Any, Dict, Iterable, List
 
 from kdedge.bench.limits import LIMITS, Limits
 from kdedge.bench.limits_file import parse_number, read_limits
@@ -40,9 +40,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_limits(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("limits")
-    group.add_argument("--limits", metavar="FILE", help="lines such as `max_escape = 1`; a flag overrides its line")
+    group.add_argument(
+        "--limits",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="lines such as `max_escape = 1`; may be repeated, and a flag overrides its line",
+    )
     for name, declared in LIMITS.items():
-        group.add_argument("--" + name.replace("_", "-"), metavar=_METAVARS[declared.unit], help=declared.help)
+        group.add_argument(
+            "--" + name.replace("_", "-"),
+            action="append",
+            default=[],
+            metavar=_METAVARS[declared.unit],
+            help=declared.help,
+        )
     group.add_argument(
         "--max-escape-of",
         type=as_text,
@@ -54,14 +66,22 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
 
 
 def limits(args: argparse.Namespace) -> Limits:
-    values = read_limits(args.limits).as_dict() if args.limits is not None else {}
-    given = {name: getattr(args, name) for name in LIMITS}
-    values.update({name: parse_number(name, text) for name, text in given.items() if text is not None})
+    def number(name: str, title: str, texts: Iterable[str]) -> float:
+        numbers = {parse_number(name, text) for text in texts}
+        if len(numbers) > 1:
+            raise KdedgeError(f"The limit {title} is given twice, as {min(numbers):g} and {max(numbers):g}. Keep one.")
+        return numbers.pop()
+
+    values = read_limits(*args.limits).as_dict() if args.limits else {}
+    values.update({name: number(name, name, getattr(args, name)) for name in LIMITS if getattr(args, name)})
+    kinds: Dict[str, List[str]] = {}
     for entry in args.max_escape_of:
         kind, _, text = entry.rpartition("=")
         if not kind:
             raise KdedgeError(f"--max-escape-of takes KIND=PCT, such as crack=0.5, not {entry!r}.")
-        values.setdefault("max_escape_of", {})[key(kind)] = parse_number("max_escape", text)
+        kinds.setdefault(key(kind), []).append(text)
+    for kind, texts in kinds.items():
+        values.setdefault("max_escape_of", {})[kind] = number("max_escape", f"on {kind}", texts)
     return Limits(**values)
 
 
@@ -75,7 +95,7 @@ def main(args: argparse.Namespace) -> int:
     from kdedge.bench.evidence import clear
     from kdedge.bench.gate import gate
 
-    clear([args.report, args.junit, args.csv], args.bundle, args.data, args.limits)  # a bad limit is an error too
+    clear(args.report, args.junit, args.csv, args.data, *args.limits)  # a bad limit is an error too
     options = {name: getattr(args, name) for name in "report junit csv duration backend precision threads".split()}
     options.update(selection=shared.selection(args), new_defects=args.new_defect)
     try:

@@ -63,6 +63,8 @@ def _sections(result: Dict[str, Any]) -> Iterator[str]:
     yield table(rows)
     for changes in result["changes"]:
         changed, columns = changes["changed"], ["path", "truth", "old", "new", "change"]
+        if changes["differences"]:
+            yield "\n".join(["The columns above do not rest on the same images and labels.", *changes["differences"]])
         yield (
             f"From {changes['old']} to {changes['new']}, {len(changed)} changed "
             f"of the {changes['shared_images']} images that neither has seen."

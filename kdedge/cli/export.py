@@ -1,12 +1,16 @@
 import argparse
 import os
-from typing import Any, Dict
+from typing import TYPE_CHECKING, Any, Dict
 
 import kdedge
 from kdedge.cli import shared
 from kdedge.errors import KdedgeError
+from kdedge.wording import amount, table
 
-_OPTIONS = ("network", "int8", "target_escape", "max_drop", "data")
+if TYPE_CHECKING:
+    from kdedge.edge.bundle import Bundle
+
+BUNDLING = ("network", "int8", "target_escape", "target_false_reject", "threshold", "calibrate")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +34,31 @@ def add_bundling(parser: Any) -> None:
     )
     parser.add_argument("--int8", action="store_true", default=None, help="also make an INT8 graph")
     parser.add_argument("--target-escape", type=float, metavar="PCT", help="set the threshold for this escape rate")
+    parser.add_argument(
+        "--target-false-reject", type=float, metavar="PCT", help="or for this rate of false rejects, or both"
+    )
+    parser.add_argument("--threshold", type=float, metavar="P", help="or state it (default: from validation scores)")
+    parser.add_argument("--calibrate", metavar="DATA", help="further parts to set it on; they then count as seen")
+
+
+def operating_points(bundle: "Bundle") -> str:
+    def share(count: int, total: int) -> str:
+        return f"{count} of {total} ({amount(100 * count / total if total else None, '%')})"
+
+    rows = [["held-out images", "accuracy", *["threshold", "escapes", "false rejects"] * bool(bundle.good)]]
+    for name, (_, threshold, val, *_) in bundle.precisions.items():
+        rates = [f"{threshold:.4g}", share(val.escapes, val.defective), share(val.false_rejects, val.good)]
+        rows.append([name, amount(val.accuracy, "%"), *rates * bool(bundle.good)])
+    unfit = [f"`auto` will not take {name}. {entry.unfit}" for name, entry in bundle.precisions.items() if entry.unfit]
+    exact = bundle.precisions["fp32"].val
+    costly = ["This threshold rejects most good parts. Relax the target, or train a better model."] * (
+        2 * exact.false_rejects >= exact.good > 0
+    )
+    return "\n".join([table(rows), *unfit, *costly])
 
 
 def main(args: argparse.Namespace) -> int:
-    options = {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
+    options = {name: getattr(args, name) for name in (*BUNDLING, "max_drop", "data") if getattr(args, name) is not None}
     if not args.trt and (args.precision != "auto" or args.workspace_mb is not None):
         raise KdedgeError("--precision and --workspace-mb go with --trt. For an INT8 graph in the bundle, add --int8.")
     bundle = _bundle(args, options) if args.out or options or not args.trt else args.source or _own_bundle()
@@ -53,6 +78,7 @@ def _bundle(args: argparse.Namespace, options: Dict[str, Any]) -> str:
     from kdedge.export import export
 
     bundle = export(args.source, args.out, **options)
+    print(operating_points(bundle))
     print(f"Bundle: {args.out} (the {bundle.manifest.network}; {', '.join(bundle.precisions)})")
     return args.out
 

@@ -2,15 +2,23 @@ import argparse
 import json
 import logging
 import os
-from typing import TYPE_CHECKING, Any, List
+import sys
+from contextlib import ExitStack, suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Iterator, List, Set, Tuple, Union
 
 from kdedge.cli import ERROR, shared
 from kdedge.edge.images.folders import find_images
 from kdedge.errors import KdedgeError
 from kdedge.files import as_text
+from kdedge.outputs import require_apart
+from kdedge.wording import one_line
 
 if TYPE_CHECKING:
     from kdedge.edge.decision import Prediction
+    from kdedge.edge.feeds.stream import Frame, Stream
+    from kdedge.edge.feeds.watch import Arrival
 
 log = logging.getLogger(__name__)
 
@@ -21,32 +29,81 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sources",
         nargs="+",
         metavar="SOURCE",
-        help="an image, a folder, a video file, a camera index, or a GStreamer pipeline that ends in appsink",
+        help="an image, a folder, a video file, a camera index, a GStreamer pipeline that ends in appsink, "
+        "or - for one path on each line of standard input",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object to a line, as video always does")
+    parser.add_argument("--watch", action="store_true", help="go on with each new image in the folders, until Ctrl-C")
+    parser.add_argument("--keep", metavar="FOLDER", help="save rejected, unfamiliar and borderline frames there")
+    parser.add_argument(
+        "--keep-mb", type=float, default=1000, metavar="N", help="until it holds this much (default: 1000)"
+    )
     shared.add_backend(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     from kdedge.edge.classifier import Classifier
-    from kdedge.edge.video import is_stream, read_frames
+    from kdedge.edge.feeds.keep import Keeper
+    from kdedge.edge.feeds.stream import Frame, Stream, is_stream
 
-    sources = [path for source in args.sources for path in ([source] if is_stream(source) else _images(source))]
-    show = _show_json if args.json or any(map(is_stream, sources)) else _show_text
+    _check(args)
+    streams = list(filter(is_stream, args.sources))
+    sources: List[Union[str, Stream]] = []
+    # Cameras first: on JetPack 5, GStreamer's plugins can fail to load once TensorRT has.
+    for source in [] if args.watch else args.sources:
+        sources += [Stream(source)] if source in streams else [source] if source == "-" else _images(source)
+    show = _show_json if args.json or streams else _show_text
     status = 0
-    with Classifier(args.bundle, args.backend, args.precision, args.threads) as classifier:
-        for source in sources:
-            if is_stream(source):
-                for number, frame in enumerate(read_frames(source)):
-                    _show_json(source, classifier.predict(frame, "bgr"), frame=number)
-                continue
+    raised: Set[str] = set()
+    with ExitStack() as stack:
+        classifier = stack.enter_context(Classifier(args.bundle, args.backend, args.precision, args.threads))
+        keeper = args.keep and stack.enter_context(Keeper(args.keep, args.keep_mb, classifier.threshold))
+        for name, each in _feed(args, sources):
+            more = {"frame": each.number, "dropped": each.dropped} if isinstance(each, Frame) else {}
             try:
-                prediction = classifier.predict(source)
+                prediction = classifier.predict(each if isinstance(each, Frame) else each.whole(), "bgr")
             except KdedgeError as error:  # the image still gets its line, and is not accepted
                 log.error("kdedge: %s", error)
-                prediction, status = classifier.decide.refuse(str(error)), ERROR
-            show(source, prediction)
+                prediction, status = classifier.rule.refuse(str(error)), ERROR
+            alarms = classifier.drift().alarms
+            show(name, prediction, drift=list(alarms), **more)
+            for signal in alarms.keys() - raised:
+                log.warning("Drift: %s.", alarms[signal])
+            raised = raised | set(alarms) if alarms else set()
+            if keeper and prediction.label is not None:
+                image, suffix = (each.image, ".png") if isinstance(each, Frame) else (each.content, Path(name).suffix)
+                keeper.offer(image, suffix, prediction)
     return status
+
+
+def _check(args: argparse.Namespace) -> None:
+    if not args.keep_mb > 0:
+        raise KdedgeError(f"--keep-mb is a number of megabytes above 0, not {args.keep_mb:g}.")
+    for source in args.sources:
+        if args.watch and not os.path.isdir(source):
+            raise KdedgeError(f"--watch follows folders, and {as_text(source)} is none.")
+        if args.keep:
+            require_apart(Path(args.keep), source)
+
+
+def _feed(
+    args: argparse.Namespace, sources: List[Union[str, "Stream"]]
+) -> Iterator[Tuple[str, Union["Arrival", "Frame"]]]:
+    from kdedge.edge.feeds.watch import read_arrival, watch
+
+    if args.watch:
+        with suppress(KeyboardInterrupt):
+            yield from ((arrival.path, arrival) for arrival in watch(args.sources))
+    for source in sources:
+        if not isinstance(source, str):
+            yield from ((source.source, frame) for frame in source)
+            continue
+        lines = (
+            (os.fsdecode(line.rstrip(b"\r\n")).lstrip("\ufeff") for line in iter(sys.stdin.buffer.readline, b""))
+            if source == "-"
+            else [source]
+        )
+        yield from ((path, read_arrival(path)) for path in lines if path)
 
 
 def _images(source: str) -> List[str]:
@@ -59,10 +116,11 @@ def _images(source: str) -> List[str]:
 
 
 def _show_json(source: str, prediction: "Prediction", **more: Any) -> None:
-    print(json.dumps({"path": as_text(source), **more, **prediction._asdict()}), flush=True)
+    time = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+    print(json.dumps({"path": as_text(source), **prediction._asdict(), "time": time, **more}), flush=True)
 
 
-def _show_text(source: str, prediction: "Prediction") -> None:
+def _show_text(source: str, prediction: "Prediction", **_: Any) -> None:
     label = "-" if prediction.label is None else f"{prediction.label} {prediction.probabilities[prediction.label]:.1%}"
     decision = {True: "accept", False: "reject", None: ""}[prediction.accepted]
-    print("\t".join(filter(None, [as_text(source), label, decision, prediction.reason])), flush=True)
+    print("\t".join(map(one_line, filter(None, [as_text(source), label, decision, prediction.reason]))), flush=True)

@@ -3,6 +3,7 @@ from functools import partial
 from pathlib import Path
 
 from kdedge.errors import KdedgeError
+from kdedge.outputs import require_file
 from kdedge.wording import table
 
 
@@ -23,6 +24,7 @@ def main(args: argparse.Namespace) -> int:
     from kdedge.export import build_engine
     from kdedge.files import write_json
 
+    require_file(args.out, "file of timings")
     bundles = [Bundle(path.parent) for path in sorted(Path(args.candidates).glob(f"*/{MANIFEST}"))]
     if not bundles:
         raise KdedgeError(f"{args.candidates} has no bundles. Copy the folder RUN2/candidates here.")

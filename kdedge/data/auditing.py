@@ -35,7 +35,8 @@ def describe(found: Survey, preprocess: Preprocess, good: Sequence[str] = ()) ->
         max(width / preprocess.width, height / preprocess.height)
         for width, height in frame_sizes(found.infos, preprocess.roi)
     ]
-    retaken = [sample.part for sample in found.samples if sample.retaken]
+    pictures = Counter(part for part, _ in set(zip(found.parts.names, found.parts.pictures)))
+    retaken = [sample.part for sample in found.samples if not sample.group and pictures[sample.part] > 1]
     record = {
         "images": len(found.samples),
         "classes": {
@@ -61,10 +62,10 @@ def describe(found: Survey, preprocess: Preprocess, good: Sequence[str] = ()) ->
 
 def _copies(found: Survey) -> dict[str, Any]:
     members = defaultdict(list)
-    for sample, number in zip(found.samples, found.copies.tolist()):
+    for sample, number in zip(found.samples, found.parts.pictures):
         members[number].append(sample)
     sets = [samples for samples in members.values() if len(samples) > 1]
-    pictures = int(found.pictures.max()) + 1
+    pictures = len({sample.pixel_hash for sample in found.samples})
     return {
         "exact": len(found.samples) - pictures,
         "near": pictures - len(members),

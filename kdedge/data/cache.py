@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from kdedge.edge.images.pixels import Preprocess, to_pixels
 from kdedge.edge.parts import Sample
 from kdedge.errors import KdedgeError
 from kdedge.files import PARTIAL, PathLike, as_text, fingerprint, replacing, sha256
+from kdedge.outputs import remove
 
 VERSION = 1  # raise it when the same key would give other bytes
 KINDS = ("pixels", "outputs")
@@ -33,17 +35,29 @@ def entries() -> list[Path]:
     return sorted(path for kind in KINDS for path in cache_folder().glob(f"{kind}-*.npy"))
 
 
+@contextmanager
+def in_use() -> Iterator[None]:
+    """Keep `clear` away. The lock goes with the process, so one that is killed leaves none."""
+    path = cache_folder() / f"use-{uuid.uuid4().hex}.lock"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(path):
+            yield
+    finally:
+        path.unlink(missing_ok=True)
+
+
 def clear() -> int:
-    """Delete every entry that is not being written, and return the bytes freed."""
-    freed = 0
-    for lock in (lock for kind in KINDS for lock in cache_folder().glob(f"{kind}-*.lock")):
+    """Delete every entry, and return the bytes freed."""
+    for lock in cache_folder().glob("use-*.lock"):
         try:
-            with FileLock(lock, timeout=0):
-                for path in [*_leftovers(lock.with_suffix(".npy")), *cache_folder().glob(f"{lock.stem}.npy")]:
-                    freed += path.stat().st_size
-                    path.unlink()
+            FileLock(lock).acquire(timeout=0).lock.release()
         except Timeout:
-            continue
+            raise KdedgeError(f"A run is using {cache_folder()}. Clear it when that has ended.") from None
+        lock.unlink(missing_ok=True)
+    paths = [*entries(), *(path for kind in KINDS for path in cache_folder().glob(f".{kind}-*{PARTIAL}"))]
+    freed = sum(path.stat().st_size for path in paths)
+    remove(paths)
     return freed
 
 

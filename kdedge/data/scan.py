@@ -11,10 +11,12 @@ from typing import NamedTuple, TypeVar
 import cv2
 import numpy as np
 
-from kdedge.data.copies import SIGNATURE_BYTES, Signature, signature
 from kdedge.data.progress import progress
-from kdedge.edge.images.decode import UnreadableImage, colour_spread, decode, pixel_hash, read_file
+from kdedge.edge.familiar import Formats
+from kdedge.edge.images.decode import UnreadableImage, colour_spread, decode, read_file
 from kdedge.edge.images.items import Item
+from kdedge.edge.parts.grouping import Photo
+from kdedge.edge.parts.signature import SIDE, thumbnail
 from kdedge.files import sha256
 
 T = TypeVar("T")
@@ -30,7 +32,7 @@ class ImageInfo(NamedTuple):
     bits: int
     colour: bool
     peak: int  # the largest value
-    signature: Signature = b""
+    photo: Photo
 
 
 def in_threads(work: Callable[[T], R], inputs: Sequence[T], title: str) -> Iterator[R]:
@@ -51,16 +53,16 @@ def in_threads(work: Callable[[T], R], inputs: Sequence[T], title: str) -> Itera
         pool.shutdown(cancel_futures=True)
 
 
-def scan(items: Sequence[Item]) -> list[ImageInfo | str]:
-    """For each image its facts, or why it cannot be read. Signatures are most of the bytes, so they stay on disk."""
+def scan(items: Sequence[Item]) -> tuple[list[ImageInfo | str], np.ndarray]:
+    """What each image is, or why it cannot be read; and the readable ones' thumbnails, which stay on disk."""
     found = []
     with tempfile.TemporaryFile() as file:
-        for result, mark in in_threads(_examine, items, "checking images"):
+        for result, small in in_threads(_examine, items, "checking images"):
             found.append(result)
-            file.write(mark)
+            file.write(small)
         file.flush()
-        marks = np.asarray(np.memmap(file, mode="r")).reshape(len(items), -1)
-    return [each if isinstance(each, str) else each._replace(signature=mark) for each, mark in zip(found, marks)]
+        thumbnails = np.asarray(np.memmap(file, np.float16, "r")) if file.tell() else np.zeros(0, np.float16)
+    return found, thumbnails.reshape(-1, SIDE, SIDE)
 
 
 def _examine(item: Item) -> tuple[ImageInfo | str, bytes]:
@@ -68,10 +70,20 @@ def _examine(item: Item) -> tuple[ImageInfo | str, bytes]:
         content = read_file(item.path)
         frame = decode(content, item.path)
     except UnreadableImage as error:
-        return error.cause, bytes(SIGNATURE_BYTES)
+        return error.cause, b""
     height, width = frame.shape[:2]
     colour = colour_spread(frame) > GREY_TOLERANCE
     peak = int(cv2.norm(frame, cv2.NORM_INF)) if frame.dtype == np.uint16 else 255
-    return ImageInfo(sha256(content), pixel_hash(frame), width, height, 8 * frame.itemsize, colour, peak), signature(
-        frame
-    )
+    photo = Photo.of(frame, item.label, item.group)
+    info = ImageInfo(sha256(content), photo.pixel_hash, width, height, 8 * frame.itemsize, colour, peak, photo)
+    return info, thumbnail(frame).tobytes()
+
+
+def formats_of(infos: Sequence[ImageInfo]) -> Formats:
+    sizes = np.array([(each.width, each.height) for each in infos])
+    width, height, aspect = [
+        (values.min().item(), values.max().item()) for values in (*sizes.T, sizes[:, 0] / sizes[:, 1])
+    ]
+    by_area = sizes[np.argsort(sizes.prod(axis=1), kind="stable")].tolist()
+    small, usual = (tuple(by_area[len(by_area) // share]) for share in (10, 2))
+    return Formats(width, height, aspect, usual, small, all(each.colour for each in infos))

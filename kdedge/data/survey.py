@@ -3,21 +3,23 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from kdedge.data.copies import link, near_copies
-from kdedge.data.retakes import with_retakes
 from kdedge.data.scan import ImageInfo, scan
 from kdedge.data.splits import assign_splits, find_leaks
 from kdedge.edge.images.items import Item, Selection
 from kdedge.edge.images.listing import Listing, list_images, mask_advice
 from kdedge.edge.images.names import SPLITS, key
-from kdedge.edge.parts import Sample, part_name
+from kdedge.edge.parts import Sample, Seen
+from kdedge.edge.parts.advice import group_advice
+from kdedge.edge.parts.grouping import Parts, find_parts
+from kdedge.edge.parts.memory import Memory
 from kdedge.errors import KdedgeError, some
-from kdedge.files import PathLike
+from kdedge.files import PathLike, as_text
 
 
 class Earlier(NamedTuple):
@@ -25,8 +27,9 @@ class Earlier(NamedTuple):
 
     classes: Sequence[str] = ()
     samples: Sequence[Sample] = ()
-    learnt: frozenset[str] = frozenset()  # pixel hashes and groups that a supplied teacher was trained on
-    tuned: frozenset[str] = frozenset()  # those that it was trained or tuned on
+    learnt: Seen = Seen()  # what a supplied teacher was trained on
+    tuned: Seen = Seen()  # what it was trained or tuned on
+    memory: Memory = Memory()  # of the same
 
 
 @dataclass
@@ -36,11 +39,15 @@ class Survey:
     classes: list[str]
     samples: list[Sample]
     infos: list[ImageInfo]
-    pictures: np.ndarray  # a number that exact copies share
-    copies: np.ndarray  # a number that exact and near copies share
+    thumbnails: np.ndarray
+    parts: Parts
     made: list[str]  # the splits that kdedge made
     unreadable: dict[str, str]
     problems: list[str]  # each of these stops training
+
+    def memory(self, chosen: Sequence[bool]) -> Memory:
+        files = [as_text(sample.file) for sample in compress(self.samples, chosen)]
+        return Memory(likeness=self.parts.likeness).including(self.thumbnails[np.array(chosen, bool)], files)
 
     def require_sound(self) -> None:
         if self.problems:
@@ -50,7 +57,8 @@ class Survey:
 def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier = Earlier()) -> Survey:
     listing = list_images(data, selection._replace(skip_masks=True))
     problems = [mask_advice(listing.masks)] if listing.masks and not selection.skip_masks else []
-    scanned = list(zip(listing.items, scan(listing.items)))
+    results, thumbnails = scan(listing.items)
+    scanned = list(zip(listing.items, results))
     unreadable = {item.name: result for item, result in scanned if isinstance(result, str)}
     if unreadable:
         lines = "".join(f"\n  {name}: {cause}" for name, cause in unreadable.items())
@@ -65,40 +73,27 @@ def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier 
     index = {key(name): number for number, name in enumerate(classes)}
     labels = [index[key(item.label)] for item in items]
 
-    _, first, pictures = np.unique([each.pixel_hash for each in infos], return_index=True, return_inverse=True)
-    copies = near_copies([infos[number].signature for number in first])[pictures]
+    parts = find_parts([each.photo for each in infos], thumbnails)
     given = {item.split for item in items}
     made = [split for split in ("val", "test") if split not in given]
-    keys = [part_name(item.group, each.pixel_hash) for item, each in zip(items, infos)]
-    groups, items = [item.group for item in items], with_retakes(items, infos, labels)
-    units = _units(copies, items)
-    splits = assign_splits(units, keys, labels, _fixed(items, infos, earlier, made), made)
+    units = np.unique(parts.names, return_inverse=True)[1].tolist()
+    splits = assign_splits(units, parts.names, labels, _fixed(items, infos, earlier, made), made)
+    leaks = np.array(find_leaks(units, splits))
+    tests = np.flatnonzero(np.array(splits) == "test")
+    if earlier.memory.files and len(tests):
+        leaks[tests] |= find_parts([infos[at].photo for at in tests], thumbnails[tests], earlier.memory).known
     samples = []
-    for item, group, each, label, split, leaked in zip(items, groups, infos, labels, splits, find_leaks(units, splits)):
-        taught = {"train": frozenset(), "val": earlier.learnt, "test": earlier.tuned}[split]
-        leaked = leaked or each.pixel_hash in taught or item.group in taught
+    for item, each, label, split, part, leaked in zip(items, infos, labels, splits, parts.names, leaks.tolist()):
+        taught = {"train": Seen(), "val": earlier.learnt, "test": earlier.tuned}[split]
+        leaked = leaked or taught.holds(each.pixel_hash, item.group)
         file = os.path.relpath(item.path, listing.root)
-        samples.append(
-            Sample(
-                file,
-                label,
-                split,
-                group,
-                part_name(item.group, each.pixel_hash),
-                each.file_hash,
-                each.pixel_hash,
-                leaked,
-            )
-        )
+        samples.append(Sample(file, label, split, item.group, part, each.file_hash, each.pixel_hash, leaked))
+    if parts.unsettled:
+        problems.append(group_advice(parts.unsettled, [item.name for item in items]))
     problems += _class_problems(classes, samples)
-    return Survey(Path(data).absolute(), listing, classes, samples, infos, pictures, copies, made, unreadable, problems)
-
-
-def _units(copies: np.ndarray, items: Sequence[Item]) -> list[int]:
-    """A number for each image, shared by its copies and by the other photos of its part."""
-    first: dict[str, int] = {}
-    ties = [(copy, first.setdefault(item.group, copy)) for copy, item in zip(copies, items) if item.group]
-    return link(len(items), np.array(ties, int).reshape(-1, 2))[copies].tolist()
+    return Survey(
+        Path(data).absolute(), listing, classes, samples, infos, thumbnails, parts, made, unreadable, problems
+    )
 
 
 def _fixed(
@@ -108,7 +103,8 @@ def _fixed(
     before: dict[str | None, str] = {}
     for sample in sorted(earlier.samples, key=lambda sample: SPLITS.index(sample.split)):
         before.setdefault(sample.pixel_hash, sample.split)
-        before.setdefault(sample.part, sample.split)
+        if sample.group:
+            before.setdefault(sample.group, sample.split)
     fixed: list[str | None] = []
     for item, each in zip(items, infos):
         old = before.get(each.pixel_hash) or before.get(item.group)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from kdedge.edge.measures import selection_error
 from kdedge.edge.parts import Sample
 from kdedge.errors import some
 from kdedge.runs.run import History, Run
@@ -28,13 +29,14 @@ def findings(run: Run, logits: Mapping[str, np.ndarray], transformer_teacher: bo
     val, found = run.split("val"), []
     if "baseline" in logits:
         gain = lead(logits["student"], logits["baseline"], val)
-        if gain[1] > 0:
-            found.append(f"Distillation helped: on validation images the student beats the baseline ({_span(gain)}).")
-        elif gain[0] < 0:
+        errors = [selection_error(logits[role], run.labels("val")) for role in ("student", "baseline")]
+        if errors[1] < errors[0]:
             found.append(
-                f"On validation images the distilled student is below the baseline ({_span(gain)}), "
-                "so `kdedge export` takes the baseline."
+                "On validation images the distilled student has a higher error than the baseline ({:.3f} against "
+                "{:.3f}), so `kdedge export` takes the baseline.".format(*errors)
             )
+        elif gain[1] > 0:
+            found.append(f"Distillation helped: on validation images the student beats the baseline ({_span(gain)}).")
         else:
             found.append(f"On validation images the student's lead over the baseline could be noise ({_span(gain)}).")
     if "baseline" in logits and "teacher" in logits:

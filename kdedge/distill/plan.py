@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from kdedge.data import cache
 from kdedge.data.auditing import describe
 from kdedge.data.confounds import confounds
+from kdedge.data.scan import formats_of
 from kdedge.data.shape import choose_input, frame_sizes, parse_size, scaled, smallest_input
 from kdedge.data.survey import Earlier, Survey, survey
 from kdedge.data.unlabelled import unlabelled_samples
@@ -22,6 +24,7 @@ from kdedge.edge.familiar import learn_familiar
 from kdedge.edge.images.names import UNLABELLED, match_classes
 from kdedge.edge.images.pixels import Preprocess
 from kdedge.edge.parts import Seen
+from kdedge.edge.parts.memory import Memory
 from kdedge.errors import KdedgeError, some
 from kdedge.files import PathLike, as_text, write_array
 from kdedge.models.network import Network, build
@@ -55,7 +58,8 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     require_outside(folder, sources, "the run that this one starts from")
     asked = settings = _inherit(settings, stated, parent, teacher_runs)
 
-    found = survey(data, settings.selection, _earlier(parent, teacher_runs))
+    earlier = _earlier(parent, teacher_runs)
+    found = survey(data, settings.selection, earlier)
     # An inherited white level does not vouch for the new frames.
     found.problems += confounds(found, settings.white_level if "white_level" in stated else None, settings.one_camera)
     found.require_sound()
@@ -76,9 +80,10 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     log.info("%d classes; %s images", len(found.classes), ", ".join(f"{n} {split}" for split, n in counts.items()))
     for warning in record["warnings"]:
         log.warning("Warning: %s", warning)
-    samples = found.samples + (
-        unlabelled_samples(settings.unlabelled, found, settings.group) if settings.unlabelled else []
-    )
+    samples, memory = found.samples, found.memory([sample.used for sample in found.samples]).joined(earlier.memory)
+    if settings.unlabelled:
+        unlabelled, their_memory = unlabelled_samples(settings.unlabelled, found, settings.group)
+        samples, memory = samples + unlabelled, memory.joined(their_memory)
     train = [sample for sample in samples if sample.split in ("train", UNLABELLED)]
     labels = np.array([sample.label for sample in train])
     rows = repeats(labels, settings.balance)
@@ -98,10 +103,10 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     cache.fill_pixels(found.listing.root, train, list(inputs))
     pixels = cache.load_pixels(found.listing.root, train, preprocess)[: counts["train"]]
     settings = replace(settings, flips=asked.flips or safe_flips(pixels, train[: len(pixels)], found.classes))
-    familiar = learn_familiar(pixels, {each.bits for each in infos})
+    familiar = learn_familiar(pixels, {each.bits for each in infos})._replace(formats=formats_of(infos))
     some_pixels = pixels[:: 1 + pixels.size // 2**22]
 
-    folders.empty(folder)
+    folders.empty(folder, len(names))
     for role, (network, answers) in ready.items():
         save_network(weights_file(folder, role), network)
         for split, logits in answers.items():
@@ -115,11 +120,11 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
         inputs=Inputs(preprocess, teacher_input),
         smallest_input=smallest_input(frame_sizes(infos, preprocess.roi), settings.defect_px),
         teachers=len(names),
-        also_seen=Seen().union(*(run.seen() for run in teacher_runs)),
+        also_seen=earlier.tuned,
         asked=asked,
         settings=settings,
     )
-    write_run(folder, samples, run_record)
+    write_run(folder, samples, run_record, memory)
 
 
 def _inherit(settings: Settings, stated: Collection[str], parent: Run | None, teacher_runs: Sequence[Run]) -> Settings:
@@ -139,12 +144,10 @@ def _earlier(parent: Run | None, teacher_runs: Sequence[Run]) -> Earlier:
     samples = [
         sample for run in filter(None, [parent, *teacher_runs]) for sample in run.samples if sample.split != UNLABELLED
     ]
-    tuned = frozenset().union(*(run.seen().pixels | run.seen().groups for run in teacher_runs))
-    held = {mark for run in teacher_runs for sample in run.split("val") for mark in (sample.pixel_hash, sample.part)}
-    trained = {
-        mark for run in teacher_runs for sample in run.split("train") for mark in (sample.pixel_hash, sample.part)
-    }
-    return Earlier(parent.classes if parent else (), samples, tuned - (held - trained), tuned)
+    tuned = Seen().union(*(run.seen() for run in teacher_runs))
+    learnt = Seen().union(*(run.learnt() for run in teacher_runs))
+    memory = reduce(Memory.joined, (run.memory() or Memory() for run in teacher_runs), Memory())
+    return Earlier(parent.classes if parent else (), samples, learnt, tuned, memory)
 
 
 def _require_unclipped(found: Survey, white: int) -> None:

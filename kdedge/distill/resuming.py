@@ -52,4 +52,4 @@ def check_resumable(run: Run, data: PathLike, stated: dict[str, Any]) -> None:
         )
     if listing.root != run.root:
         place = DataPlace(str(Path(data).absolute()), str(listing.root))
-        write_run(run.folder, run.samples, run.record._replace(data=place))
+        write_run(run.folder, run.samples, run.record._replace(data=place), run.memory())

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from kdedge.data import cache
 from kdedge.distill.datamodule import DataModule
 from kdedge.distill.device import Device
 from kdedge.distill.loop import History, TrainingJob, train
@@ -16,6 +17,7 @@ from kdedge.distill.resuming import FREE_ON_RESUME, check_resumable
 from kdedge.distill.summary import summarise_run
 from kdedge.files import PathLike, write_json
 from kdedge.models.storage import save_network
+from kdedge.outputs import require_apart
 from kdedge.runs.declare import named
 from kdedge.runs.folder import owning
 from kdedge.runs.run import SUMMARY, Run, history_file, is_run, weights_file
@@ -52,12 +54,13 @@ def distill(
 @contextmanager
 def opened(data: PathLike, folder: Path, resume: bool, overwrite: bool, stated: dict[str, Any]) -> Iterator[DataModule]:
     """Own the folder, and plan a new run in it or pick up the one that is there."""
+    require_apart(folder, data)
     stated = named(stated, Settings, "distill")
     asked = Settings(**stated) if not (resume and is_run(folder)) else None
     first = Device(str(stated.get("device", "auto")))
     if not first.leads:
         logging.getLogger("kdedge").setLevel(logging.ERROR)
-    with first.joined(), owning(folder, resume, overwrite) if first.leads else nullcontext():
+    with cache.in_use(), first.joined(), owning(folder, resume, overwrite) if first.leads else nullcontext():
         if first.leads:
             given = [name for name, value in stated.items() if value is not None]
             plan(data, folder, asked, given) if asked else check_resumable(Run(folder), data, stated)

@@ -10,11 +10,12 @@ from kdedge.edge import measures
 from kdedge.edge.images.decode import read_image
 from kdedge.edge.summary import Gain, NetworkSummary, Summary
 from kdedge.errors import KdedgeError
-from kdedge.files import write_array, write_json
+from kdedge.files import write_array, write_csv, write_json
 from kdedge.models.graph import latencies, to_onnx
 from kdedge.models.network import Network
 from kdedge.records import dump
-from kdedge.runs.run import ROLES, SUMMARY, Run, logits_file, weights_file
+from kdedge.runs.doubts import Doubt, doubts
+from kdedge.runs.run import DOUBTS, ROLES, SUMMARY, Run, logits_file, weights_file
 
 
 def summarise_run(data_module: DataModule) -> None:
@@ -24,8 +25,11 @@ def summarise_run(data_module: DataModule) -> None:
     logits = {
         split: {role: _answers(data_module, role, networks[role], split) for role in networks} for split in splits
     }
+    for role in sorted(networks.keys() - {"teacher"}):
+        _answers(data_module, role, networks[role], "train")
     if not device.leads:
         return
+    write_csv(run.folder / DOUBTS, [Doubt._fields, *doubts(run)])
     entries = {role: _described(run, role, network) for role, network in networks.items()}
     gain, held = None, splits[-1]
     if "baseline" in networks:
@@ -70,7 +74,7 @@ def _answers(data_module: DataModule, role: str, network: Network, split: str) -
     if device.agree(path.exists()):
         return run.logits(role, split)
     dtype = device.dtype(network) if role == "teacher" else torch.float32
-    logits = evaluate(network, data_module.images(split, network.preprocess), dtype)
+    logits = evaluate(network, data_module.images(split, network.preprocess), dtype)[: len(run.split(split))]
     if device.leads:
         write_array(path, logits)
     return logits

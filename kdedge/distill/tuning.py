@@ -14,6 +14,7 @@ from kdedge.distill.loop import History, train
 from kdedge.distill.stage import opened, train_teachers
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, write_json, write_text
+from kdedge.outputs import require_file
 from kdedge.runs.declare import to_toml
 from kdedge.runs.settings import ResolvedSettings
 
@@ -33,8 +34,10 @@ def tune(
     folder = Path(out)
     if not budget >= 0:
         raise KdedgeError(f"--budget is a number of minutes, not {budget:g}.")
-    if (folder / "settings.toml").exists() and not (folder / "run").exists():
-        raise KdedgeError(f"{folder} has a settings.toml of its own. Choose a new folder.")
+    for name in ("settings.toml", "sweeps.png") * (not (folder / "run" / "study.db").exists()):
+        if (folder / name).exists():
+            raise KdedgeError(f"{folder} has a {name} of its own. Choose a new folder.")
+    require_file(folder / "tune.json", "record of tuning")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     with opened(data, folder / "run", resume, overwrite, settings) as data_module:
         run, best = data_module.run, data_module.settings

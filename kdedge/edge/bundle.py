@@ -1,22 +1,26 @@
 """A bundle folder and its manifest."""
 
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
-from kdedge.edge.decision import DecisionRule
+from kdedge.edge.decision import DecisionRule, Reach
+from kdedge.edge.drift import Band
 from kdedge.edge.familiar import Familiar
 from kdedge.edge.images.items import Selection
 from kdedge.edge.images.pixels import Preprocess
-from kdedge.edge.parts import Seen
+from kdedge.edge.measures import Stress
+from kdedge.edge.parts import Seen, memory
+from kdedge.edge.parts.memory import Memory
 from kdedge.edge.summary import Summary
 from kdedge.errors import KdedgeError
-from kdedge.files import PathLike, blaming, fingerprint, read_versioned, sha256
+from kdedge.files import PathLike, blaming, fingerprint, read_json, read_versioned, sha256
 from kdedge.records import load
 
 FORMAT = 2
 MANIFEST = "manifest.json"
 GRAPHS = {"fp32": "model.onnx", "fp16": "model.fp16.onnx", "int8": "model.int8.onnx"}
 HALF_INT8 = "model.int8.fp16.onnx"  # the INT8 graph with its other layers in half, for TensorRT 11
+REPORT = "report.json"  # a gate's, where it is kept in the bundle
 CHECKS = "checks.npz"  # `pixels` (uint8 N x C x H x W), and under each precision's name its logits for them
 ENGINES = "engines"  # the folder that `export --trt` fills on the device
 INPUT = "pixels"
@@ -32,7 +36,9 @@ class Validation(NamedTuple):
     escape_bound: Optional[float] = None
     false_rejects: int = 0
     good: int = 0
+    error: Optional[float] = None  # `measures.selection_error`
     target_escape: Optional[float] = None
+    target_false_reject: Optional[float] = None
     target_proven: Optional[bool] = None
     warning: Optional[str] = None
 
@@ -44,6 +50,8 @@ class Precision(NamedTuple):
     threshold: float  # a part is rejected when its probability of not being good is above this
     val: Validation
     unfit: Optional[str] = None  # why `auto` never takes it
+    reach: Optional[Reach] = None
+    usual: Optional[Dict[str, Band]] = None  # on the validation images, against which drift is told
 
 
 class FrameLayout(NamedTuple):
@@ -62,13 +70,14 @@ class Manifest(NamedTuple):
     cpu_precision: str
     files: Dict[str, str]  # each one's hash
     seen: Seen
-    retakes: Dict[str, str] = {}  # by pixel hash, the part of each held-out photo that is one of several
+    held_out: Dict[str, str] = {}  # by pixel hash, the part of each test photo that has a group or a retake
     architecture: Optional[str] = None
     kdedge: Optional[str] = None
     run: Optional[str] = None
     summary: Optional[Summary] = None
     frame: Optional[FrameLayout] = None  # of one validation image, for `kdedge time`
     int8_float_layers: List[str] = []
+    stress: List[Stress] = []
     format: int = FORMAT
 
     def validate(self) -> None:
@@ -79,8 +88,23 @@ class Manifest(NamedTuple):
                 raise ValueError(f"{name} has no graph, or an impossible temperature or threshold")
 
 
+def passed_gate(folder: Path) -> Optional[Dict[str, Any]]:
+    """The report that is kept in a bundle, if it is a PASS. That makes the bundle a release, which never changes."""
+    report = read_json(folder / REPORT) if (folder / REPORT).is_file() else None
+    return report if isinstance(report, dict) and report.get("verdict") == "PASS" else None
+
+
+def require_ungated(folder: Path) -> None:
+    if passed_gate(folder):
+        raise KdedgeError(
+            f"{folder} has passed the gate in its {REPORT}, so it may not change. Write to another folder, "
+            "or move that report away and gate the bundle again afterwards."
+        )
+
+
 def _migrated(content: Dict[str, Any]) -> Dict[str, Any]:
     if content["format"] == 1:
+        content["held_out"] = content.get("retakes", {})
         for entry in content["precisions"].values():
             entry["unfit"] = entry.get("objection")
     return content
@@ -98,9 +122,19 @@ class Bundle:
         self.classes, self.good, self.preprocess = manifest.classes, manifest.good, manifest.preprocess
         self.precisions, self.files = manifest.precisions, manifest.files
 
+    def memory(self) -> Optional[Memory]:
+        """None in a bundle of format 1."""
+        with blaming(self.folder / memory.FILE):
+            return Memory.from_bytes(self.read(memory.FILE)) if memory.FILE in self.files else None
+
+    def small_frame(self) -> Tuple[int, int]:
+        """The width and height of training's smaller frames. Format 1 knows the size of only one."""
+        formats, frame = self.manifest.familiar.formats, self.manifest.frame
+        return formats.small if formats else (frame.shape[1], frame.shape[0]) if frame else (0, 0)
+
     def rule(self, precision: str) -> DecisionRule:
         entry = self.precision(precision)
-        return DecisionRule(self.classes, self.good, entry.temperature, entry.threshold)
+        return DecisionRule(self.classes, self.good, entry.temperature, entry.threshold, entry.reach)
 
     def precision(self, name: str) -> Precision:
         if name not in self.precisions:
@@ -122,16 +156,17 @@ class Bundle:
         return content
 
     def release_id(self, precision: str) -> str:
-        """A hash of everything that decides a part: graph, precision, preprocessing, classes and threshold."""
+        """A hash of everything that decides a part."""
         entry = self.precision(precision)
         graph = self.files[GRAPHS[precision]]
         return fingerprint(
             graph,
             precision,
             self.preprocess,
-            self.manifest.familiar,
+            [each for each in self.manifest.familiar if each is not None],
             self.classes,
             self.good,
             entry.temperature,
             entry.threshold,
+            *(entry.reach or ()),
         )

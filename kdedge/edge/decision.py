@@ -1,11 +1,11 @@
 """The one rule from a model's output to a label and an accept-or-reject decision."""
 
 import math
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-THRESHOLD = 0.5  # unless export sets another
+THRESHOLD = 0.5  # of a run, before export has chosen one
 NOT_FINITE = "invalid output: the model returned NaN or infinity"
 
 
@@ -13,6 +13,21 @@ class Output(NamedTuple):
     """What a graph gives for one frame, or for several along a first axis. The fields are its outputs' names."""
 
     logits: np.ndarray
+    distance: Optional[np.ndarray] = None  # of its features from those of training; not in a bundle of format 1
+
+    @classmethod
+    def stack(cls, outputs: Sequence["Output"]) -> "Output":
+        return cls(*(None if values[0] is None else np.array(values) for values in zip(*outputs)))  # type: ignore[arg-type]
+
+    def at(self, index: Any) -> "Output":
+        return Output(*(None if values is None else values[index] for values in self))  # type: ignore[arg-type]
+
+
+class Reach(NamedTuple):
+    """The distances beyond which a frame is unfamiliar. A defect is unusual by nature, so it may lie further out."""
+
+    good: float  # for a frame that the score would accept
+    defect: float
 
 
 class Prediction(NamedTuple):
@@ -25,9 +40,15 @@ class Prediction(NamedTuple):
 
 class DecisionRule:
     def __init__(
-        self, classes: Sequence[str], good: Sequence[str], temperature: float = 1.0, threshold: float = THRESHOLD
+        self,
+        classes: Sequence[str],
+        good: Sequence[str],
+        temperature: float = 1.0,
+        threshold: float = THRESHOLD,
+        reach: Optional[Reach] = None,
     ) -> None:
         self.classes, self.good, self.temperature, self.threshold = classes, good, temperature, threshold
+        self.reach = reach
         self._defects = [index for index, name in enumerate(classes) if good and name not in good]
 
     def __call__(self, output: Output, reason: Optional[str] = None) -> Prediction:
@@ -39,10 +60,15 @@ class DecisionRule:
         total = sum(weights)
         label = self.classes[values.index(top)]
         probabilities = {name: weight / total for name, weight in zip(self.classes, weights)}
+        not_good = sum([weights[index] for index in self._defects]) / total
+        passes = not_good <= self.threshold
+        if reason is None and self.reach and output.distance is not None:
+            distance, limit = output.distance.item(), self.reach.good if passes else self.reach.defect
+            if not distance <= limit:  # NaN too
+                reason = f"unlike training: distance {distance:.2f} is above {limit:.2f}"
         if not self.good:
             return Prediction(label, probabilities, None, None, reason)
-        not_good = sum([weights[index] for index in self._defects]) / total
-        return Prediction(label, probabilities, reason is None and not_good <= self.threshold, not_good, reason)
+        return Prediction(label, probabilities, passes and reason is None, not_good, reason)
 
     def refuse(self, reason: str) -> Prediction:
         """The answer for a frame of which the model has nothing to say."""
@@ -50,6 +76,10 @@ class DecisionRule:
 
     def each(self, logits: np.ndarray) -> List[Prediction]:
         return [self(Output(row)) for row in logits]
+
+    def scores(self, logits: np.ndarray) -> np.ndarray:
+        """Each frame's `not_good`."""
+        return np.array([prediction.not_good or 0.0 for prediction in self.each(logits)])
 
     def accepted(self, logits: np.ndarray) -> np.ndarray:
         return np.array([bool(prediction.accepted) for prediction in self.each(logits)])

@@ -37,6 +37,15 @@ class OperatingPoint(NamedTuple):
     false_reject: float
 
 
+class Stress(NamedTuple):
+    """The validation images after one change. A defect that is then unfamiliar is rejected, and so no escape."""
+
+    change: str
+    escape: Optional[float]
+    false_reject: Optional[float]
+    unfamiliar: float
+
+
 class Scores(NamedTuple):
     classes: List[str]
     good: List[str]
@@ -58,9 +67,26 @@ def answer(path: str, pixel_hash: str, part: str, truth: str, prediction: Predic
     return Answer(path, pixel_hash, part, truth, label, probability, not_good, accepted, reason)
 
 
+def is_judged(entry: Answer) -> bool:
+    """Whether the model decided. A defect that was rejected for its light or format is no evidence on escapes."""
+    return entry.reason is None
+
+
 def misjudged(entry: Answer, good: Sequence[str]) -> bool:
     """An escape or a false reject; for a model without good classes, a wrong label."""
     return entry.accepted != (entry.truth in good) if good else entry.label != entry.truth
+
+
+def one_of_each_picture(answers: Sequence[Answer], pictures: Sequence[int], good: Sequence[str]) -> List[Answer]:
+    """Copies count once, by their worst answer, so that no number of them can make a rate look better."""
+
+    def badness(entry: Answer) -> tuple:
+        return entry.label is None, misjudged(entry, good), not is_judged(entry), entry.label != entry.truth
+
+    worst: Dict[tuple, Answer] = {}
+    for entry, picture in sorted(zip(answers, pictures), key=lambda pair: pair[0].path):
+        worst[picture, entry.truth] = max(worst.get((picture, entry.truth), entry), entry, key=badness)
+    return list(worst.values())
 
 
 def score(
@@ -73,7 +99,7 @@ def score(
     """A kind of defect outside `classes` is scored on accept or reject alone. `kinds` are listed even if absent."""
     index = {name: at for at, name in enumerate(classes)}
     known = [entry for entry in answers if entry.truth in index]
-    defective = [entry for entry in answers if entry.truth not in good]
+    defective = [entry for entry in answers if entry.truth not in good and is_judged(entry)]
     sound = [entry for entry in answers if entry.truth in good]
     by_class: Dict[str, List[Answer]] = defaultdict(list)
     confusion = [[0] * len(classes) for _ in classes]
@@ -89,7 +115,7 @@ def score(
     def figures(name: str) -> ClassScores:
         own = by_class[name]
         recall = 100 * confusion[index[name]][index[name]] / len(own) if own and name in index else None
-        rates = (None, decisions(own)) if name in good else (decisions(own), None)
+        rates = (None, decisions(own)) if name in good else (decisions(list(filter(is_judged, own))), None)
         return ClassScores(name, len(own), recall, *rates)
 
     wrong = rate([entry.label != entry.truth for entry in known], [entry.part for entry in known], confidence)
@@ -147,7 +173,8 @@ def by_class(values: np.ndarray, labels: np.ndarray) -> float:
 
 
 def selection_error(logits: np.ndarray, labels: np.ndarray) -> float:
-    """What epochs and trials are chosen by: the Brier score, half by image and half by class.
+    """What epochs, networks, precisions and candidates are chosen by:
+    the Brier score, half by image and half by class.
 
     Unlike accuracy it is smooth, so a lucky image or two does not decide; and the half by class
     keeps a model that calls every part good from winning where defects are rare.
@@ -163,7 +190,7 @@ def auc(logits: np.ndarray, labels: np.ndarray, rule: DecisionRule) -> Optional[
     defective = rule.defective(labels)
     if defective.all() or not defective.any():
         return None
-    not_good = np.array([prediction.not_good for prediction in rule.each(logits)])
+    not_good = rule.scores(logits)
     ranked = np.sort(not_good[~defective])
     below = np.searchsorted(ranked, not_good[defective], "left") + np.searchsorted(ranked, not_good[defective], "right")
     return 50 * float(below.mean()) / len(ranked)

@@ -2,7 +2,8 @@
 
 from typing import Any, Dict, List, NamedTuple, Optional
 
-from kdedge.edge.measures import Answer, Scores
+from kdedge.edge.drift import Band
+from kdedge.edge.measures import Answer, Scores, Stress
 from kdedge.edge.summary import Summary
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, as_text, blaming, read_versioned
@@ -33,6 +34,7 @@ class GatedBundle(NamedTuple):
     architecture: Optional[str]
     run: Optional[str]
     summary: Optional[Summary]
+    stress: List[Stress] = []
 
 
 class GatedData(NamedTuple):
@@ -40,6 +42,9 @@ class GatedData(NamedTuple):
     split: str
     parts: int
     hash: str
+    excused: List[str] = []  # classes that were left out by name
+    ungrouped: int = 0  # photos with no group, though those of training had one
+    group_advice: Optional[str] = None  # where looks could not tell the parts apart
 
 
 class Unreadable(NamedTuple):
@@ -53,10 +58,12 @@ class LeftOut(NamedTuple):
     excluded: int
     masks: int
     unreadable: List[Unreadable]
+    copies: int = 0  # of a picture that is scored
 
     def text(self) -> str:
         counts = {
-            "that the model was trained or tuned on": self.seen,
+            "of parts that the model was trained or tuned on": self.seen,
+            "copies of a scored picture": self.copies,
             "outside the test split": self.other_splits,
             "excluded by a pattern": self.excluded,
             "masks": self.masks,
@@ -94,6 +101,8 @@ class Speed(NamedTuple):
     stages_ms: Dict[str, Times]
     percentiles: List[Percentile]
     timeline: List[Readings]
+    frame: Optional[str] = None  # the size of the timed frames
+    unlike_line: Optional[str] = None  # why they prove nothing of the line's
 
 
 class Report(NamedTuple):
@@ -119,6 +128,8 @@ class Report(NamedTuple):
     latency_ms: Optional[Times]
     timing: Optional[Speed]  # None where the gate was stopped before it timed a frame
     answers: List[Answer]
+    not_checked: List[str] = []  # what the verdict says nothing of
+    usual: Optional[Dict[str, Band]] = None  # against which a line tells drift
 
     def as_json(self) -> Dict[str, Any]:
         content = dump(self)

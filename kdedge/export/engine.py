@@ -9,7 +9,7 @@ from typing import List, Optional, Union
 from kdedge.edge import board
 from kdedge.edge.backends import engines
 from kdedge.edge.backends.gpu import Gpu, open_gpu
-from kdedge.edge.bundle import ENGINES, Bundle
+from kdedge.edge.bundle import ENGINES, Bundle, require_ungated
 from kdedge.errors import KdedgeError
 from kdedge.export.engine_plan import build_plan, has_arithmetic, progress
 from kdedge.files import PathLike
@@ -27,6 +27,7 @@ def build_engine(
     and that keeps the accuracy, and times them. It builds FP32 where neither will do.
     """
     bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
+    require_ungated(bundle.folder)
     gpu = open_gpu()
     if workspace_mb is None:  # a Jetson's GPU shares the system's memory, and TensorRT 10 would take all of it
         workspace_mb = min(max(gpu.memory_mb // 8, 256), 2048)

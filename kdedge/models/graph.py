@@ -4,7 +4,8 @@ import copy
 import io
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,12 +17,14 @@ from kdedge.edge.decision import Output
 from kdedge.edge.images.pixels import Preprocess, to_pixels
 from kdedge.edge.stopwatch import median_ms
 from kdedge.errors import KdedgeError
+from kdedge.models.distance import WithDistance
 from kdedge.models.network import Network
+from kdedge.records import dump
 
 OPSET = 13
 
 
-def to_onnx(network: Network, classes: Sequence[str]) -> bytes:
+def to_onnx(network: Network | WithDistance, classes: Sequence[str]) -> bytes:
     preprocess = network.preprocess
     network = copy.deepcopy(network).cpu().eval().to(memory_format=torch.contiguous_format)
     buffer = io.BytesIO()
@@ -30,7 +33,10 @@ def to_onnx(network: Network, classes: Sequence[str]) -> bytes:
             warnings.simplefilter("ignore")
             # Asked for opset 13, the dynamo exporter writes opset 18 and external weights, without an error.
             example = (torch.zeros(1, preprocess.channels, preprocess.height, preprocess.width),)
-            names = {"input_names": [INPUT], "output_names": list(Output._fields)}
+            names = {
+                "input_names": [INPUT],
+                "output_names": list(Output._fields[: 1 + isinstance(network, WithDistance)]),
+            }
             torch.onnx.export(network, example, buffer, opset_version=OPSET, dynamo=False, **names)
     except RuntimeError as error:
         raise KdedgeError(
@@ -40,17 +46,25 @@ def to_onnx(network: Network, classes: Sequence[str]) -> bytes:
     model = onnx.load_from_string(buffer.getvalue())
     _unshare_weights(model.graph)
     _pool_globally(model.graph)
+    return annotated(model.SerializeToString(), {"classes": classes, "preprocess": preprocess})
+
+
+def annotated(graph: bytes, about: Mapping[str, Any]) -> bytes:
+    """With each of these as JSON in the file's metadata."""
+    model = onnx.load_from_string(graph)
     onnx.helper.set_model_props(
-        model,
-        {"classes": json.dumps(list(classes), ensure_ascii=False), "preprocess": json.dumps(preprocess._asdict())},
+        model, {name: json.dumps(dump(each), ensure_ascii=False) for name, each in about.items()}
     )
     return model.SerializeToString()
 
 
+def graph_outputs(graph: bytes, pixels: Iterable[np.ndarray]) -> Output:
+    """What the line would compute for each of these uint8 C x H x W images."""
+    return Output.stack(list(map(OnnxBackend(graph).infer, pixels)))
+
+
 def graph_logits(graph: bytes, pixels: np.ndarray) -> np.ndarray:
-    """What the line would compute for each of these uint8 N x C x H x W images."""
-    backend = OnnxBackend(graph)
-    return np.array([backend.infer(image).logits for image in pixels])
+    return graph_outputs(graph, pixels).logits
 
 
 def latencies(graphs: Sequence[tuple[bytes, Preprocess]], frame: np.ndarray) -> list[float]:

@@ -57,6 +57,11 @@ class Network(nn.Module):
         deepest = [tap if tap.ndim == 4 else tap[:, None] for tap in taps] if alike else []
         return Features(self.body.forward_head(final), last, deepest)
 
+    def stage_maps(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The logits, and each stage's map."""
+        final, maps = self.body.forward_intermediates((pixels - self.offset) * self.scale)
+        return self.body.forward_head(final), maps
+
     def stages(self) -> list[list[nn.Parameter]]:
         """The parameters of the stem, then of each stage in turn, then of the head."""
         matcher = self.body.group_matcher(coarse=True)

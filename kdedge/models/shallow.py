@@ -33,8 +33,10 @@ class Shallow(nn.Module):
         self.pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
         self.classifier = nn.Linear(width, classes)
 
-    def forward_intermediates(self, pixels: Tensor, indices: int, norm: bool = False) -> tuple[Tensor, list[Tensor]]:
-        """As in timm: what the head takes, and the maps of the last `indices` stages."""
+    def forward_intermediates(
+        self, pixels: Tensor, indices: int = 0, norm: bool = False
+    ) -> tuple[Tensor, list[Tensor]]:
+        """As in timm: what the head takes, and the maps of the last `indices` stages, or of all."""
         maps = list(accumulate(self.trunk, lambda features, stage: stage(features), initial=pixels))[1:]
         return self.expand(maps[-1]), maps[-indices:]
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Optional
 import cv2
 import numpy as np
 
+from kdedge.edge.familiar import is_misfit
 from kdedge.edge.images.decode import UnreadableImage, pixel_hash, read_image
 from kdedge.edge.images.pixels import Preprocess, crop, to_pixels
 from kdedge.edge.measures import Answer, misjudged
@@ -33,7 +34,7 @@ def worst(answers: Sequence[Answer], good: Sequence[str]) -> list[Mistake]:
     escapes = [Mistake("Escape", entry) for entry in wrong if entry.accepted]
     rejects = [Mistake("False reject", entry) for entry in reversed(wrong) if not entry.accepted]
     by_confidence = sorted((e for e in answers if e.label != e.truth), key=lambda entry: -(entry.probability or 1.0))
-    labels = (Mistake("Wrong label", entry) for entry in by_confidence)
+    labels = (Mistake("Wrong class", entry) for entry in by_confidence)
     chosen: dict[str, Mistake] = {}
     for mistake in chain(filter(None, chain.from_iterable(zip_longest(escapes, rejects))), labels):
         chosen.setdefault(mistake.answer.part, mistake)
@@ -42,18 +43,35 @@ def worst(answers: Sequence[Answer], good: Sequence[str]) -> list[Mistake]:
     return sorted(chosen.values(), key=lambda mistake: mistake.kind)
 
 
+def _frame(root: str, path: str, digest: str) -> Optional[np.ndarray]:
+    """None where the photo is gone, or is no longer the one that was scored."""
+    try:
+        frame = read_image(os.path.join(root, os.fsdecode(path.encode("utf-8", "surrogateescape"))))
+    except UnreadableImage:
+        return None
+    return frame if pixel_hash(frame) == digest else None
+
+
+def _picture(frame: np.ndarray, preprocess: Preprocess, side: int) -> np.ndarray:
+    rows, columns = crop(frame, preprocess.roi).shape[:2]
+    width, height = (max(1, round(each * side / max(rows, columns))) for each in (columns, rows))
+    return cv2.merge(list(to_pixels(frame, preprocess._replace(width=width, height=height, channels=3))[::-1]))
+
+
+def small_photo(root: str, path: str, digest: str, preprocess: Preprocess) -> Optional[bytes]:
+    frame = _frame(root, path, digest)
+    return None if frame is None else _jpeg(_picture(frame, preprocess, SIDE * 2 // 3))
+
+
 def illustrate(mistake: Mistake, root: str, model: Optional[tuple[Forward, Preprocess]]) -> Mistake:
     """Add the photo where it is still to be found, and the heat map where the model is too."""
-    try:
-        frame = read_image(os.path.join(root, os.fsdecode(mistake.answer.path.encode("utf-8", "surrogateescape"))))
-    except UnreadableImage:
+    frame = _frame(root, mistake.answer.path, mistake.answer.hash)
+    if frame is None:
         return mistake
-    if pixel_hash(frame) != mistake.answer.hash:
-        return mistake
+    model = None if is_misfit(mistake.answer.reason) else model
     preprocess = model[1] if model else Preprocess(SIDE, SIDE, 3, max(int(frame.max()), 1))
-    rows, columns = crop(frame, preprocess.roi).shape[:2]
-    width, height = (max(1, round(side * SIDE / max(rows, columns))) for side in (columns, rows))
-    photo = cv2.merge(list(to_pixels(frame, preprocess._replace(width=width, height=height, channels=3))[::-1]))
+    photo = _picture(frame, preprocess, SIDE)
+    height, width = photo.shape[:2]
     if not model:
         return mistake._replace(photo=_jpeg(photo))
     heat = cv2.resize(heat_map(to_pixels(frame, preprocess), model[0]), (width, height), interpolation=cv2.INTER_LINEAR)

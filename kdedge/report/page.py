@@ -18,14 +18,17 @@ from kdedge.edge.report import PAGE_MARK, Report, read_report
 from kdedge.edge.summary import Summary
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, as_text, blaming, write_bytes
+from kdedge.outputs import require_file
 from kdedge.report import plots
-from kdedge.report.mistakes import illustrate, worst
+from kdedge.report.mistakes import illustrate, small_photo, worst
 from kdedge.runs.answers import Forward, forward_of, stored_answers
-from kdedge.runs.run import ROLES, Run, is_run
+from kdedge.runs.doubts import doubts
+from kdedge.runs.run import DOUBTS, ROLES, Run, is_run
 
 log = logging.getLogger(__name__)
 
 MATRIX_CLASSES = 14  # beyond this, the confusion matrix is a picture
+DOUBTS_SHOWN = 12
 Content = dict[str, Any]
 
 
@@ -47,6 +50,7 @@ def report(
     page = Path(out) if out else source / "report.html" if source.is_dir() else source.with_suffix(".html")
     if page.suffix.lower() not in (".html", ".htm") or page.resolve() == source.resolve():
         raise KdedgeError(f"The page needs a file of its own that ends in .html, not {as_text(page)}.")
+    require_file(page, "page")
     with blaming(source):
         content = _of_run(Run(source), data) if source.is_dir() else _of_gate(source, run, bundle, data)
         try:
@@ -66,15 +70,18 @@ def _of_run(run: Run, data: Optional[PathLike]) -> Content:
             write_bytes(run.folder / f"{name}.png", training[name])
     answers = stored_answers(run, role, split)
     mistakes = worst(answers, run.good)
-    model = forward_of(run, role) if mistakes else None
+    model, root = forward_of(run, role) if mistakes else None, str(data or run.root)
+    doubtful = [each for each in doubts(run)[:DOUBTS_SHOWN] if each.probability < 0.5]
     return {
         "gate": None,
         "name": as_text(run.folder.absolute()),
         "role": role,
         "split": split,
+        "doubts": [(each, small_photo(root, each.path, each.hash, run.student_input)) for each in doubtful],
+        "doubts_file": DOUBTS,
         **training,
         **_quality(score(answers, run.classes, run.good), THRESHOLD, {}),
-        "mistakes": [illustrate(mistake, str(data or run.root), model) for mistake in mistakes],
+        "mistakes": [illustrate(mistake, root, model) for mistake in mistakes],
     }
 
 
@@ -88,6 +95,7 @@ def _of_gate(source: Path, run: Optional[PathLike], bundle: Optional[PathLike], 
     timing = gate.timing
     return {
         "gate": gate,
+        "doubts": [],
         "role": gate.bundle.network,
         **_training(trained.summary() if trained else gate.bundle.summary, trained),
         **_quality(gate.scores, gate.threshold or 0.0, gate.limits),

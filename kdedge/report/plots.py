@@ -98,7 +98,7 @@ def curves(histories: dict[str, History]) -> bytes:
 def comparison(networks: dict[str, NetworkSummary]) -> bytes:
     split = "test" if all(network.test_acc is not None for network in networks.values()) else "val"
     figures = {
-        f"{split}_acc": ("Test accuracy, %" if split == "test" else "Validation accuracy, %", "{:.1f}"),
+        f"{split}_acc": (f"Accuracy on the run's {split} split, %", "{:.1f}"),
         "latency_ms": ("Latency on the workstation, ms", "{:.3g}"),
         "size_mb": ("Size, MB", "{:.3g}"),
     }
@@ -189,6 +189,6 @@ def confusion(counts: list[list[int]]) -> bytes:
         bar = axes.figure.colorbar(image, label="% of the true class", pad=0.02)
         ticks = [0, 1, 5, 20, 50, 100]
         bar.set_ticks(np.sqrt(ticks), labels=list(map(str, ticks)))
-        axes.set(xlabel="number of the label given", ylabel="number of the true class")
+        axes.set(xlabel="number of the likeliest class", ylabel="number of the true class")
         axes.grid(False)
     return png.getvalue()

@@ -114,6 +114,8 @@ def read_toml(path: PathLike, cls: type) -> dict[str, Any]:
 
 
 def to_toml(values: Mapping[str, Any]) -> str:
-    """JSON's strings, numbers and lists are valid TOML."""
+    """JSON's strings, numbers and lists are valid TOML, but for a bare DEL."""
     lines = ((name.rstrip("_"), value) for name, value in values.items() if value is not None)
-    return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in lines)
+    return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in lines).replace(
+        "\x7f", "\\u007f"
+    )

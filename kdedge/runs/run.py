@@ -11,10 +11,12 @@ from kdedge import __version__
 from kdedge.edge.decision import DecisionRule
 from kdedge.edge.familiar import Familiar
 from kdedge.edge.images.pixels import Preprocess
-from kdedge.edge.parts import Sample, Seen, part_name
+from kdedge.edge.measures import selection_error
+from kdedge.edge.parts import Sample, Seen, memory, part_name
+from kdedge.edge.parts.memory import Memory
 from kdedge.edge.summary import ROLES, Summary
 from kdedge.errors import KdedgeError
-from kdedge.files import PathLike, blaming, read_json, read_versioned, write_json, write_text
+from kdedge.files import PathLike, blaming, read_json, read_versioned, write_bytes, write_json, write_text
 from kdedge.records import dump, load
 from kdedge.runs.declare import to_toml
 from kdedge.runs.settings import ResolvedSettings, Settings
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 FORMAT = 3
 RECORD, SPLIT, SUMMARY, CLASSES = "run.json", "split.json", "summary.json", "class.json"
+DOUBTS = "doubtful_labels.csv"
 SHRINK = "shrink.json"  # only in a run that `kdedge shrink` made
 HISTORIES = dict(zip(ROLES, ("result.json", "result_student.json", "result_kd.json")))
 History = list[dict[str, float]]  # each epoch's figures, by name
@@ -53,8 +56,10 @@ class RunRecord(NamedTuple):
     settings: ResolvedSettings
 
 
-def write_run(folder: Path, samples: Sequence[Sample], record: RunRecord) -> None:
+def write_run(folder: Path, samples: Sequence[Sample], record: RunRecord, seen: Memory | None) -> None:
     """The record goes last. Until it is written, the folder holds no run."""
+    if seen:
+        write_bytes(folder / memory.FILE, seen.to_bytes())
     write_json(folder / SPLIT, dump(samples))
     write_json(folder / CLASSES, {name: index for index, name in enumerate(record.classes)})
     write_text(folder / "settings.toml", to_toml(vars(record.settings)))
@@ -123,7 +128,18 @@ class Run:
 
     def seen(self) -> Seen:
         """Every image that shaped this run's networks, with the test images that are copies of those."""
-        return self.record.also_seen.including(each for each in self.samples if each.split != "test" or each.leaked)
+        return self.record.also_seen.including(each for each in self.samples if each.used)
+
+    def learnt(self) -> Seen:
+        """What it has seen, less what was only validated on."""
+        trained, val = (Seen().including(self.split(name)) for name in ("train", "val"))
+        return Seen(*(seen - (held - own) for seen, held, own in zip(self.seen(), val, trained)))
+
+    def memory(self) -> Memory | None:
+        """The signatures of what it has seen; None in a run from before format 3."""
+        path = self.folder / memory.FILE
+        with blaming(path):
+            return Memory.from_bytes(path.read_bytes()) if path.exists() else None
 
     def summary(self) -> Summary:
         path = self.folder / SUMMARY
@@ -138,14 +154,12 @@ class Run:
         return read_json(path) if path.is_file() else []
 
     def best_role(self) -> str:
-        """The student, or the baseline where that did better on validation images."""
-        summary = self.summary()
-        if summary.baseline and summary.baseline.val_acc > summary.student.val_acc:
-            return "baseline"
-        return "student"
+        """The student, or the baseline where that has the lower `selection_error` on validation images."""
+        roles = ["student", "baseline"] if self.summary().baseline else ["student"]
+        return min(roles, key=lambda role: selection_error(self.logits(role, "val"), self.labels("val")))
 
     def logits(self, role: str, split: str) -> np.ndarray:
-        """The network's answers for `split("val")` or `split("test")`."""
+        """The network's answers for one split."""
         path = logits_file(self.folder, role, split)
         with blaming(path):
             return np.load(path, allow_pickle=False)

@@ -17,7 +17,6 @@ class Model(NamedTuple):
     input: str
     parameters: int
     size_mb: float
-    graph: str  # its hash
     latency_ms: float
     val_acc: float
     val_error: float

@@ -24,6 +24,7 @@ class Candidates(NamedTuple):
     latency_ms: np.ndarray
     wrong: np.ndarray  # candidates x images
     accepted: np.ndarray  # candidates x images
+    error: np.ndarray  # each one's `selection_error`
     defective: np.ndarray  # images
     parts: Sequence[str]  # images
 
@@ -63,7 +64,8 @@ def choose(candidates: Candidates, goal: Goal, weights: np.ndarray | float = 1.0
     kept = np.ones(len(lost), bool) if goal.max_drop is None else np.maximum(lost, escaped) <= goal.max_drop + 1e-9
     fast = kept & (1000 / candidates.latency_ms >= (goal.target_fps or 0))
     if goal.target_fps and fast.any():
-        return int(min(np.flatnonzero(fast), key=lambda index: (lost[index], candidates.latency_ms[index]))), True
+        error = tempered(candidates, candidates.error)
+        return int(min(np.flatnonzero(fast), key=lambda index: (error[index], candidates.latency_ms[index]))), True
     return int(min(np.flatnonzero(kept), key=candidates.latency_ms.__getitem__)), not goal.target_fps
 
 

@@ -8,7 +8,7 @@ import torch_pruning
 from torch import nn
 
 from kdedge.data.shape import scaled
-from kdedge.export.bundling.stage import calibration_images
+from kdedge.export.bundling.photos import training_pixels
 from kdedge.models.network import Network
 from kdedge.models.plain import drop_gates, gated_blocks, is_smooth, rectify
 from kdedge.models.shallow import Shallow, trunk
@@ -64,7 +64,7 @@ def plainer(network: Network, run: Run) -> Network | None:
         return None
     network = copy.deepcopy(network).cpu()
     if gated_blocks(network):
-        drop_gates(network, torch.tensor(calibration_images(run, network, 32)).float())
+        drop_gates(network, torch.tensor(training_pixels(run, network.preprocess, 32)).float())
     else:
         rectify(network)
     return network

@@ -20,11 +20,14 @@ from kdedge.distill.evaluation import evaluate
 from kdedge.distill.loop import train
 from kdedge.distill.store import Teacher
 from kdedge.edge import measures
+from kdedge.edge.decision import Output
 from kdedge.edge.images.decode import read_image
 from kdedge.export.bundling import compat
+from kdedge.export.bundling.calibrate import calibrate
+from kdedge.export.bundling.photos import training_pixels
 from kdedge.export.bundling.qdq import Quantiser
-from kdedge.export.bundling.stage import calibration_images, require_parsable
-from kdedge.files import read_json, sha256, write_array, write_json
+from kdedge.export.bundling.stage import require_parsable
+from kdedge.files import read_json, write_array, write_json
 from kdedge.models.graph import graph_logits, latencies, to_onnx
 from kdedge.models.network import Network
 from kdedge.models.shallow import trunk
@@ -72,10 +75,21 @@ class Search:
             [names.index(forebear) if forebear else None for forebear in map(self._forebear, self.candidates)],
             np.array([entry.latency_ms for entry in self.candidates]),
             np.array([each.argmax(1) != self._labels for each in logits]),
-            np.array([self.run.rule.accepted(each) for each in logits]),
+            self._accepted(logits),
+            np.array([entry.val_error for entry in self.candidates]),
             self.run.rule.defective(self._labels),
             [sample.part for sample in self.run.split("val")],
         )
+
+    def _accepted(self, logits: list[np.ndarray]) -> np.ndarray:
+        """Each at a threshold of its own, which rejects as many good parts as the run's own model will."""
+        rule, parts = self.run.rule, [sample.part for sample in self.run.split("val")]
+        good = ~rule.defective(self._labels)
+        if not (rule.good and good.any()):
+            return np.zeros((len(logits), len(good)), bool)
+        own = calibrate(Output(logits[0]), self._labels, parts, rule).val
+        scores = np.array([rule.scores(each) for each in logits])
+        return scores <= np.sort(scores[:, good], axis=1)[:, [max(0, own.good - own.false_rejects - 1)]]
 
     def _forebear(self, entry: Model) -> str | None:
         """The next larger network on the entry's path that was trained as long as it was, or else the run's own."""
@@ -175,7 +189,7 @@ class Search:
         name, settings = f"{entry.name}-qat", self.data_module.settings
         if name not in self.entries:
             epochs, rate = max(1, settings.epochs // 4), settings.lr / 5
-            pixels = torch.tensor(calibration_images(self.run, self.network(entry.name), 32)).float()
+            pixels = torch.tensor(training_pixels(self.run, self.network(entry.name).preprocess, 32)).float()
             rounding = simulate_int8(self.network(entry.name), pixels)
             network, history = self._tune(name, lambda: rounding, epochs, settings.freeze, lr=rate, amp="off")
             self._record(name, back_to_float(network), history=history, parent=entry.name, move="qat")
@@ -190,7 +204,7 @@ class Search:
             return
         teacher = self.run.network("teacher")
         if "teacher-int8" not in self.entries:
-            quantiser = Quantiser(to_onnx(teacher, self.run.classes), calibration_images(self.run, teacher, 32))
+            quantiser = Quantiser(to_onnx(teacher, self.run.classes), training_pixels(self.run, teacher.preprocess, 32))
             graph = quantiser.graph(quantiser.layers)
             logits = graph_logits(graph, load_pixels(self.run.root, self.run.split("val"), teacher.preprocess))
             self._record("teacher-int8", teacher, graph=graph, logits=logits, keep=False)
@@ -225,7 +239,6 @@ class Search:
             input=preprocess.size,
             parameters=network.parameter_count,
             size_mb=len(graph) / 1e6,
-            graph=sha256(graph),
             latency_ms=latencies([(graph, preprocess)], self._frame)[0],
             val_acc=measures.accuracy(logits, self._labels),
             val_error=measures.selection_error(logits, self._labels),

@@ -5,17 +5,21 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from kdedge.data import cache
 from kdedge.data.cache import load_pixels
 from kdedge.distill.datamodule import DataModule
 from kdedge.distill.device import Device
 from kdedge.distill.summary import summarise_run
 from kdedge.edge import measures
+from kdedge.edge.bundle import GRAPHS, Bundle
+from kdedge.edge.images.names import SPLITS
 from kdedge.errors import KdedgeError
+from kdedge.export.bundling.photos import training_pixels
 from kdedge.export.bundling.qdq import Quantiser
-from kdedge.export.bundling.stage import calibration_images, write_bundle
+from kdedge.export.bundling.stage import write_bundle
 from kdedge.files import PathLike, blaming, read_versioned, sha256, write_bytes, write_json
 from kdedge.models.graph import graph_logits, to_onnx
-from kdedge.outputs import require_outside
+from kdedge.outputs import require_apart, require_outside
 from kdedge.records import dump
 from kdedge.report.searches import draw_shrink
 from kdedge.runs import folder as folders
@@ -30,6 +34,7 @@ SEARCH_SHARE = 0.8  # of the budget; the rest is for the table's references and 
 INT8_DROP = 0.5  # points that INT8 in every layer may lose before quantisation-aware training is tried
 
 
+@cache.in_use()
 def shrink(
     run: PathLike,
     out: PathLike,
@@ -41,8 +46,12 @@ def shrink(
     timings: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    device: str | None = None,
 ) -> Run:
-    """`budget` is in minutes. `timings` is what `kdedge time` measured on the bundles that `for_device` wrote."""
+    """`budget` is in minutes. `timings` is what `kdedge time` measured on the bundles that `for_device` wrote.
+
+    Unless `device` says otherwise, a run that was kept to the CPU stays there.
+    """
     started = time.monotonic()
     source, folder = Run(run), Path(out)
     settings = source.settings
@@ -50,17 +59,19 @@ def shrink(
     if not ((goal.max_drop or 0) >= 0 and (target_fps is None or target_fps > 0) and budget >= 0):
         raise KdedgeError("--max-drop and --budget cannot be negative, and --target-fps must be above 0.")
     require_outside(folder, [source.folder], "the run to shrink")
+    require_apart(folder, source.source)
+    device = device or ("cpu" if settings.device == "cpu" else "auto")
     origin = sha256(weights_file(source.folder, source.best_role()).read_bytes())
     resume = resume or timings is not None
     with folders.owning(folder, resume, overwrite):
-        _begin(folder, origin, resume, overwrite)
-        search = Search(DataModule(source, settings, Device(amp=settings.amp, alone=True)), folder / "search")
+        _begin(folder, source, origin, resume, overwrite)
+        search = Search(DataModule(source, settings, Device(device, settings.amp, alone=True)), folder / "search")
         if timings is None:
             search.walk(goal, started + 60 * budget * SEARCH_SHARE)
             search.polish(goal, started + 60 * budget * SEARCH_SHARE)
             search.add_references(started + 60 * budget)
             search.retime()
-        timed_on = "this CPU" if timings is None else _take_timings(search, timings)
+        timed_on = "this CPU" if timings is None else _take_timings(search, timings, folder / "candidates")
         choice = estimate(search.outcomes(), goal)
         winner = search.candidates[choice.winner]
         if int8 and _int8_loss(search, winner) > INT8_DROP:
@@ -83,7 +94,7 @@ def shrink(
         return _adopt(search, winner, folder)
 
 
-def _begin(folder: Path, origin: str, resume: bool, overwrite: bool) -> None:
+def _begin(folder: Path, source: Run, origin: str, resume: bool, overwrite: bool) -> None:
     begun = (folder / SHRINK).exists()
     if begun and not (resume or overwrite):
         raise KdedgeError(f"{folder} holds a search. Add --resume to go on with it, or --overwrite to replace it.")
@@ -91,24 +102,25 @@ def _begin(folder: Path, origin: str, resume: bool, overwrite: bool) -> None:
         if not begun or read_search(folder).origin != origin:
             raise KdedgeError(f"Cannot resume {folder}: it was not shrunk from this run.")
     else:
-        folders.empty(folder)
+        folders.empty(folder, len(source.teacher_roles))
         write_json(folder / SHRINK, dump(SearchRecord(origin)))
 
 
-def _take_timings(search: Search, path: PathLike) -> str:
+def _take_timings(search: Search, path: PathLike, bundles: Path) -> str:
     measured = read_versioned(path, 1)
+    graphs = {each.name: Bundle(each).files[GRAPHS["fp32"]] for each in bundles.glob("[!.]*")}
     with blaming(path):
-        missing = [entry.name for entry in search.candidates if entry.graph not in measured["latency_ms"]]
+        missing = [entry.name for entry in search.candidates if graphs.get(entry.name) not in measured["latency_ms"]]
         if missing or not search.candidates:
             raise KdedgeError(f"{path} does not time this search's candidates. Use --for-device, then `kdedge time`.")
         for entry in search.candidates:
-            search.entries[entry.name] = entry._replace(latency_ms=float(measured["latency_ms"][entry.graph]))
+            search.entries[entry.name] = entry._replace(latency_ms=float(measured["latency_ms"][graphs[entry.name]]))
         return str(measured["device"])
 
 
 def _int8_loss(search: Search, entry: Model) -> float:
     run, network = search.run, search.network(entry.name)
-    quantiser = Quantiser(to_onnx(network, run.classes), calibration_images(run, network))
+    quantiser = Quantiser(to_onnx(network, run.classes), training_pixels(run, network.preprocess))
     logits = graph_logits(
         quantiser.graph(quantiser.layers), load_pixels(run.root, run.split("val"), network.preprocess)
     )
@@ -139,7 +151,7 @@ def _findings(start: Model, winner: Model, goal: Goal, choice: Choice, timed_on:
 def _adopt(search: Search, winner: Model, folder: Path) -> Run:
     """The source's teachers and the winner. Its baseline is another network altogether, and is left out."""
     source, preprocess = search.run, search.network(winner.name).preprocess
-    for path in (folder / SUMMARY, *(logits_file(folder, "student", split) for split in ("val", "test"))):
+    for path in (folder / SUMMARY, *(logits_file(folder, "student", split) for split in SPLITS)):
         path.unlink(missing_ok=True)
     copies = {weights_file(folder, "student"): weights_file(search.folder, winner.name)}
     for role in source.teacher_roles:
@@ -153,7 +165,7 @@ def _adopt(search: Search, winner: Model, folder: Path) -> Run:
     write_json(history_file(folder, "student"), winner.history)
     settings = replace(source.settings, size=preprocess.size, baseline=False)
     inputs = source.record.inputs._replace(student=preprocess)
-    write_run(folder, source.samples, source.record._replace(settings=settings, inputs=inputs))
+    write_run(folder, source.samples, source.record._replace(settings=settings, inputs=inputs), source.memory())
     run = Run(folder)
     summarise_run(DataModule(run, run.settings, search.data_module.device))
     return run

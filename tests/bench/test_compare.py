@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
 
@@ -54,7 +55,9 @@ def test_only_images_that_neither_saw_are_paired(gated, tmp_path):
     hashes = [sha256((tmp_path / f"data/defect/00{n}.png").read_bytes()) for n in range(6)]
     old = gated("old", seen={"files": hashes[:4], "pixels": [], "groups": []})
     new = gated("new", 100, seen={"files": hashes[4:], "pixels": [], "groups": []})
-    assert compare(old, new)["changes"] == [{"old": str(old), "new": str(new), "shared_images": 114, "changed": []}]
+    assert compare(old, new)["changes"] == [
+        {"old": str(old), "new": str(new), "shared_images": 114, "changed": [], "differences": ANY}
+    ]
 
 
 def test_parts_count_once_even_if_only_one_report_knows_them(gated):
@@ -81,6 +84,7 @@ def test_an_unreadable_image_keeps_the_comparison_from_passing(gated, tmp_path):
 def test_a_kind_that_the_old_run_never_knew_is_scored_on_accept_or_reject(tmp_path, monkeypatch):
     data = tmp_path / "data"
     photos(data / "train", defect=[DARK], good=[BRIGHT], dent=[140])
+    photos(data / "val", defect=[DARK], good=[BRIGHT], dent=[140])
     photos(data / "test", defect=[DARK] * 30, good=[BRIGHT] * 30, dent=[140] * 10 + [DARK] * 10)
     old = tiny_run(tmp_path / "old", data, monkeypatch)
     new = tiny_run(tmp_path / "new", data, monkeypatch, ("defect", "good", "dent"), edge=160)

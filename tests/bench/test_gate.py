@@ -1,7 +1,6 @@
 import csv
 import json
 import os
-import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -77,7 +76,7 @@ def test_verdict_exit_code_and_evidence_agree(bundle, data, tmp_path, capsys, fl
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["verdict"] == verdict and str(verdict or "no verdict") in capsys.readouterr().out.splitlines()[-1]
     jsonschema.validate(report, schema)
-    assert set(report) == set(schema["required"])
+    assert set(report) == set(schema["properties"])
     cases = ElementTree.parse(tmp_path / "j.xml").findall(".//testcase")
     tags = {"PASS": "system-out", "FAIL": "failure", "INCONCLUSIVE": "error"}
     assert [(case.get("name"), case[0].tag) for case in cases] == [
@@ -86,7 +85,7 @@ def test_verdict_exit_code_and_evidence_agree(bundle, data, tmp_path, capsys, fl
 
 
 def test_thirty_defects_cannot_prove_one_percent(bundle, tmp_path):
-    data = photos(tmp_path / "data", defect=[DARK] * 30)
+    data = photos(tmp_path / "data", defect=[DARK] * 30, good=[BRIGHT])
     (check,) = bench(bundle, data, Limits(max_escape=1))["checks"]
     assert (check["verdict"], check["observed"], check["more_images"]) == ("INCONCLUSIVE", 0, 269)
     assert check["bound"] == pytest.approx(100 * (1 - 0.05 ** (1 / 30))) and "299" in check["note"]
@@ -131,22 +130,16 @@ def test_the_decision_is_on_the_probability_of_not_good(tmp_path):
 
 
 def test_one_kind_of_defect_can_have_its_own_limit(bundle, tmp_path):
-    data = photos(tmp_path / "data", defect=[DARK] * 97, Dent=[BRIGHT, DARK, DARK])
+    data = photos(tmp_path / "data", good=[BRIGHT], defect=[DARK] * 97, Dent=[BRIGHT, DARK, DARK])
     with pytest.raises(KdedgeError, match="'Dent'.*--new-defect"):
         bench(bundle, data)
     limits = Limits(max_escape=10, max_escape_of={"DENT": 10, "defect": 10})
     report = bench(bundle, data, limits, new_defects=["dent"])
     verdicts = {name: check["verdict"] for name, check in checks(report).items()}
     assert verdicts == {"max_escape": "PASS", "max_escape.dent": "FAIL", "max_escape.defect": "PASS"}
-    assert (report["images"], report["accuracy"]) == (100, 100)  # the new kind has no label to get right
+    assert (report["images"], report["accuracy"]) == (101, 100)  # the new kind has no label to get right
     with pytest.raises(KdedgeError, match="'good'"):
         bench(bundle, data, Limits(max_escape_of={"good": 1}))
-
-
-def test_a_pass_names_the_kinds_of_defect_that_it_says_nothing_of(bundle, data):
-    assert bench(bundle, data, Limits(max_escape=50))["checks"][0]["note"] is None
-    report = bench(bundle, data, Limits(max_escape=50, max_escape_of={"dent": 50}), new_defects=["dent"])
-    assert "dent" in report["checks"][0]["note"] and report["verdict"] == "INCONCLUSIVE"
 
 
 def test_photos_of_one_part_and_exact_copies_count_once(bundle, tmp_path):
@@ -156,11 +149,16 @@ def test_photos_of_one_part_and_exact_copies_count_once(bundle, tmp_path):
             save(tmp_path / f"shots/defect/part{part}_{shot}.png", photo(DARK))
             save(tmp_path / f"copies/defect/{part}_{shot}.{'png' if shot else 'bmp'}", copied)
     limits = Limits(max_escape=5)
-    assert bench(bundle, tmp_path / "shots", limits)["verdict"] == "PASS"
-    grouped = bench(bundle, tmp_path / "shots", limits, selection=Selection(r"(part\d+)_"))
-    for report in (grouped, bench(bundle, tmp_path / "copies", limits)):
-        assert (report["verdict"], report["images"], report["escape"]["parts"]) == ("INCONCLUSIVE", 60, 10)
-        assert report["checks"][0]["more_images"] == (59 - 10) * 6
+    shots, copies = (photos(tmp_path / name, good=[BRIGHT]) for name in ("shots", "copies"))
+    assert bench(bundle, shots, limits)["verdict"] == "PASS"
+    grouped = bench(bundle, shots, limits, selection=Selection(r"(part\d+|000)"))
+    for report, each in ((grouped, 6), (bench(bundle, copies, limits), 1)):
+        assert (report["verdict"], report["escape"]["images"], report["escape"]["parts"]) == (
+            "INCONCLUSIVE",
+            10 * each,
+            10,
+        )
+        assert report["checks"][0]["more_images"] == (59 - 10) * each and report["left_out"]["copies"] == 60 - 10 * each
 
 
 def test_only_unseen_test_images_count_and_the_rest_are_counted(tmp_path):
@@ -173,7 +171,14 @@ def test_only_unseen_test_images_count_and_the_rest_are_counted(tmp_path):
     bundle = tiny_bundle(tmp_path / "bundle", seen=seen, selection=selection)
     report = bench(bundle, data, selection=Selection(exclude=["004*"]))
     assert [entry["path"] for entry in report["answers"]] == ["test/good/005.png", "test/good/006.png"]
-    assert report["left_out"] == {"seen": 3, "other_splits": 2, "excluded": 2, "masks": 0, "unreadable": []}
+    assert report["left_out"] == {
+        "seen": 3,
+        "other_splits": 2,
+        "excluded": 2,
+        "masks": 0,
+        "unreadable": [],
+        "copies": 0,
+    }
     with pytest.raises(KdedgeError, match="trained or tuned on 3"):
         bench(bundle, data, selection=Selection(exclude=["00[456]*"]))
 
@@ -248,7 +253,7 @@ def test_names_stay_text_from_the_zipapp_under_the_c_locale(tmp_path):
     names = ["划痕", "Riß & Öl", "<b>x", "=1+1"]
     bundle = tiny_bundle(tmp_path / "bundle", names, names[:1], weight=[[0]] * 4, bias=[9, 0, 0, 0])
     data = photos(tmp_path / "data", **{name: [DARK] for name in names})
-    shutil.copy(data / "划痕/000.png", data / "划痕/bell\a.png")
+    save(data / "划痕/bell\a.png", photo(DARK))
     (data / "划痕/broken\a.png").touch()
     command = [sys.executable, bundle / "kdedge.pyz", "bench", bundle, data]
     command += [f"--max-escape-of={name}=1" for name in names[1:]]

@@ -111,14 +111,13 @@ def test_a_soak_keeps_its_worst_readings_in_constant_memory(line, monkeypatch):
 
 def test_frames_kept_for_timing_are_capped(line, monkeypatch):
     monkeypatch.setattr(evaluation, "FRAME_BYTES", 2 * 16 * 16)
-    scored = evaluation.Evaluation(Classifier(line[0]))
-    scored.choose(line[1], evaluation.Selection(), ["defect", "good"])
+    scored = evaluation.Evaluation(Classifier(line[0]), line[1], evaluation.Selection(), ["defect", "good"])
     scored.run()
-    assert (len(scored.frames), len(scored.answers)) == (2, 6)
+    assert (len(scored.frames), len(scored.outcome()[0])) == (2, 6)
 
 
 @pytest.mark.parametrize("call, scored, timed", [(3, 0, False), (6, 3, False), (9, 6, False), (600, 6, True)])
-@pytest.mark.parametrize("limits", [[], ["--min-fps=1", "--max-latency=99", "--max-escape=99", "--min-accuracy=1"]])
+@pytest.mark.parametrize("limits", [[], ["--min-fps=1", "--max-latency=99", "--max-escape=99", "--min-accuracy=2"]])
 def test_ctrl_c_writes_a_report_that_is_no_pass(line, tmp_path, monkeypatch, call, scored, timed, limits):
     Device(monkeypatch)
     infer, calls = OnnxBackend.infer, count()

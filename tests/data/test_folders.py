@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from kdedge import KdedgeError
 from kdedge.cli import main
 from kdedge.data import audit
-from kdedge.data.copies import near_copies, signature
 from kdedge.data.splits import assign_splits
 from kdedge.data.survey import Earlier, survey
 from kdedge.edge.images.items import Selection
@@ -112,20 +111,6 @@ def test_copies_and_photos_of_one_part_stay_in_one_split(tmp_path):
     splits = {(sample.group.replace("lot7", "lot0"), sample.split) for sample in samples}
     assert len(splits) == 39 and {split for _, split in splits} == {"train", "val", "test"}
     assert not any(sample.leaked for sample in samples)
-
-
-def test_look_alike_parts_are_not_copies():
-    base, random = photo(0, True, (64, 64)), np.random.default_rng(0)
-    for noise, count in ((6, 8), (1, 200)):
-        frames = [(base + random.normal(0, noise, base.shape)).astype(np.uint8) for _ in range(count)]
-        assert np.bincount(near_copies([signature(frame) for frame in frames])).max() <= (1 if noise > 1 else 12)
-
-
-def test_near_copies_are_found_among_thousands():
-    frames = [photo(number, size=(64, 64)) for number in range(3000)]
-    again = [cv2.imdecode(cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 97])[1], 0) for frame in frames[:100]]
-    sets = near_copies([signature(frame) for frame in frames + again])
-    assert (sets[:100] == sets[3000:]).all() and len(set(sets)) == 3000
 
 
 def test_adding_images_moves_none_of_the_old_ones(tmp_path):

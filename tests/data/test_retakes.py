@@ -1,20 +1,20 @@
 """Several photos of one part, with no group to say so."""
 
-import cv2
+import re
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from kdedge.bench import Limits, bench
 from kdedge.data import audit
-from kdedge.data.copies import signature
-from kdedge.data.retakes import retakes
 from kdedge.data.survey import Earlier, survey
+from kdedge.data.unlabelled import unlabelled_samples
 from kdedge.distill import distill
 from kdedge.edge.images.items import Selection
 from kdedge.export import export
-from tests.photos import photo, save
+from tests.photos import grain, photo, save
 
 
 def exposure(part, number, defect=False):
@@ -44,26 +44,6 @@ def part_of(sample):
     return sample.file.rpartition("_")[2]
 
 
-@given(st.lists(st.integers(2, 8), min_size=3, max_size=24), st.integers(0, 10**6))
-def test_parts_are_never_mixed_and_among_a_dozen_each_is_found_whole(counts, seed):
-    shots = [(seed + part, number) for part, count in enumerate(counts) for number in range(count)]
-    shots = np.random.default_rng(seed).permutation(shots)
-    found = retakes([signature(exposure(*shot)) for shot in shots])
-    assert all(len(set(shots[part, 0])) == 1 for part in found)
-    assert len(counts) < 12 or sorted(map(len, found)) == sorted(counts)
-
-
-@pytest.mark.parametrize("count", [6, 12, 40, 300])
-@pytest.mark.parametrize("noise, play", [(0, 3), (1, 0), (2, 3), (6, 1), (6, 8)])
-def test_parts_that_look_alike_in_a_fixture_stay_apart(count, noise, play):
-    random, frames = np.random.default_rng(0), []
-    for _ in range(count):
-        centre = (32 + random.integers(-play, play + 1, 2)).tolist()
-        disc = cv2.circle(np.full((64, 64), 60.0), centre, 20, 180.0, -1)
-        frames.append((disc + random.normal(0, noise, disc.shape)).astype(np.uint8))
-    assert not retakes([signature(frame) for frame in frames])
-
-
 def test_made_splits_keep_a_part_together_and_say_so(tmp_path):
     samples = survey(write_station(tmp_path)).samples
     assert len({(part_of(sample), sample.split) for sample in samples}) == 40
@@ -75,7 +55,7 @@ def test_made_splits_keep_a_part_together_and_say_so(tmp_path):
 
 def test_the_users_own_groups_stand(tmp_path):
     samples = survey(write_station(tmp_path), Selection(group=".*/.*")).samples
-    assert len({sample.group for sample in samples}) == 160 and not any(sample.retaken for sample in samples)
+    assert len({sample.part for sample in samples}) == 160
 
 
 @pytest.mark.parametrize("held", [["val"], ["test"], ["val", "test"]])
@@ -108,5 +88,60 @@ def test_the_gate_counts_a_part_once_and_no_trained_part(small, tmp_path, split)
     run = distill(data, tmp_path / "run", resume=True)
     report = bench(export(run.folder, tmp_path / "bundle").folder, data, Limits(max_escape=50))
     tested = run.split("test")
-    assert (report["images"], report["data"]["parts"]) == (len(tested), len(set(map(part_of, tested))))
-    assert report["images"] == 4 * report["data"]["parts"]
+    assert report["data"]["parts"] == len(set(map(part_of, tested))) == len(tested) / 4
+    assert report["images"] + report["left_out"]["copies"] == len(tested)
+
+
+def splits_of_each_part(root, part_of):
+    found = survey(root)
+    found.require_sound()
+    return list(Counter(part for part, _ in {(part_of(sample), sample.split) for sample in found.samples}).values())
+
+
+@pytest.mark.parametrize("exposures", [13, 30])
+def test_any_number_of_exposures_of_a_part_stay_in_one_split(tmp_path, exposures):
+    assert splits_of_each_part(write_station(tmp_path, 8, exposures), part_of) == [1] * 16
+
+
+def test_mirrored_and_turned_copies_stay_in_one_split(tmp_path):
+    for part in range(24):
+        frame = grain(part, part % 2)
+        for copy, view in enumerate((frame, frame[::-1], frame[:, ::-1], np.rot90(frame))):
+            save(tmp_path / "ab"[part % 2] / f"{hash((part, copy)) % 10**6}_jpg.rf_p{part}.jpg", view)
+    assert splits_of_each_part(tmp_path, part_of) == [1] * 24
+
+
+def write_clips(root, clips):
+    for clip in range(clips):
+        for number in range(25):
+            frame = grain(clip, size=(146, 96))[:, 2 * number :][:, :96]
+            save(root / "ab"[clip % 2] / f"clip{clip}_{number:04}.jpg", frame)
+    return root
+
+
+def test_the_frames_of_a_clip_stay_in_one_split(tmp_path):
+    assert splits_of_each_part(write_clips(tmp_path, 10), lambda sample: sample.file[:-9]) == [1] * 10
+
+
+def test_too_few_clips_stop_and_are_given_a_pattern_that_fits(tmp_path):
+    (problem,) = (each for each in audit(write_clips(tmp_path, 4))["problems"] if "--group" in each)
+    pattern = re.search(r"such as --group '(.*?)'", problem)[1]
+    assert {sample.part for sample in survey(tmp_path, Selection(pattern)).samples} == {f"clip{n}" for n in range(4)}
+
+
+def test_parts_that_cannot_be_told_apart_need_the_users_word(tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(60):
+        save(tmp_path / "ab"[number % 2] / f"{number}.png", (grain(0) + random.normal(0, 2, (96, 96))).astype(np.uint8))
+    assert "--group '.*/.*'" in " ".join(survey(tmp_path).problems)
+    found = survey(tmp_path, Selection(".*/.*"))
+    assert not found.problems and len({sample.part for sample in found.samples}) == 60
+
+
+def test_unlabelled_copies_and_retakes_of_held_out_parts_are_left_out(tmp_path):
+    found = survey(write_station(tmp_path / "data"))
+    for part in range(40):
+        save(tmp_path / "line" / f"p{part}.jpg", exposure(part, 9, part < 20)[::-1])
+    kept, _ = unlabelled_samples(tmp_path / "line", found)
+    trained = {part_of(sample)[:-4] for sample in found.samples if sample.split == "train"}
+    assert {Path(sample.file).stem for sample in kept} == trained

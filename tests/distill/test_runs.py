@@ -1,5 +1,6 @@
 """Whole runs: what they hold, whose teachers they take, and what they refuse."""
 
+import csv
 import json
 import os
 import shutil
@@ -272,3 +273,17 @@ def test_run_goes_from_odd_names_to_a_verdict(small, tmp_path, capsys):
     assert report["images"] == len(Run(tmp_path / "out/run").split("test")) and (tmp_path / "out/report.html").exists()
     assert "划痕".encode() in (tmp_path / "out/bundle/model.onnx").read_bytes()
     assert main([*command, "--resume", "--min-fps", "1e9"]) == 1
+
+
+def test_wrong_labels_of_any_split_head_the_list_and_are_on_the_page(parts, small, tmp_path):
+    data, wrong = (
+        shutil.copytree(parts, tmp_path / "data"),
+        [f"{split}/good/=wrong.png" for split in ("test", "train", "val")],
+    )
+    for name in wrong:
+        (data / name.replace("good/=wrong", "defect/000")).rename(data / name)
+    assert main(["distill", str(data), "-o", str(tmp_path / "run"), *flags(small)]) == 0
+    with open(tmp_path / "run/doubtful_labels.csv", encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert sorted(row["path"] for row in rows[:3]) == wrong and len(rows) == 104
+    assert all(name in (tmp_path / "run/report.html").read_text().partition('id="doubts"')[2] for name in wrong)

@@ -1,21 +1,27 @@
 import json
+import operator
 import re
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 
-from kdedge import Classifier, KdedgeError
+from kdedge import Classifier, KdedgeError, Stream
 from kdedge.cli import main
 from kdedge.edge.images.pixels import Preprocess
+from tests.device import installed
 from tests.gating import BRIGHT, DARK, Device, photo, photos, save
+from tests.photos import photo as part_photo
 from tests.tiny import tiny_bundle
 
-LOOP, ACCEPTANCE = re.findall(
+LOOP, *_, ACCEPTANCE = re.findall(
     r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/line.md").read_text(encoding="utf-8"), re.S
 )
 
@@ -38,14 +44,6 @@ def video(tmp_path):
         writer.write(photo(level, (48, 64, 3)))
     writer.release()
     return str(tmp_path / "shift.avi")
-
-
-@pytest.fixture
-def opened(video, monkeypatch):
-    """Whatever OpenCV is asked to open, it plays the video. Lists what was asked for."""
-    asked, capture = [], cv2.VideoCapture
-    monkeypatch.setattr(cv2, "VideoCapture", lambda *source: asked.append(source) or capture(video))
-    return asked
 
 
 def predict(capsys, *args):
@@ -101,18 +99,149 @@ def test_a_video_streams_a_line_for_each_frame(bundle, video, capsys):
     assert (code, lines) == (2, []) and "no frame" in err
 
 
-def test_a_camera_that_stops_is_an_error(bundle, opened, capsys):
-    code, lines, err = predict(capsys, bundle, 1)
-    assert (code, len(lines), opened) == (2, 3, [(1,)]) and "no more frames" in err
+class Camera:
+    """In place of OpenCV's capture: a frame every `period` seconds, queued until it is read, and then no more."""
+
+    def __init__(self, monkeypatch, frames, period=0.02):
+        self.frames, self.period, self.asked = iter(frames), period, []
+        monkeypatch.setattr(cv2, "VideoCapture", lambda *source: self.asked.append(source) or self)
+
+    def read(self):
+        time.sleep(self.period)
+        frame = next(self.frames, None)
+        return frame is not None, frame
+
+    def release(self):
+        self.frames = iter(())
 
 
-def test_a_pipeline_goes_to_gstreamer_or_is_told_that_there_is_none(bundle, opened, capsys, monkeypatch):
-    pipeline = "videotestsrc ! appsink"
-    monkeypatch.setattr(cv2, "getBuildInformation", lambda: "GStreamer:   NO")
-    assert "without GStreamer" in predict(capsys, bundle, pipeline)[2]
+def shots(*levels):
+    return [photo(level, (16, 16, 3)) for level in levels]
+
+
+def test_a_slow_program_gets_the_newest_frame_and_the_count_of_those_dropped(monkeypatch, video):
+    assert [(frame.number, frame.dropped) for frame in Stream(video) if not time.sleep(0.05)] == [
+        (0, 0),
+        (1, 0),
+        (2, 0),
+    ]
+    frames, taken = shots(*[BRIGHT] * 30), []
+    camera = Camera(monkeypatch, frames, 0.002)
+    with pytest.raises(KdedgeError, match="no more frames"):
+        for frame in Stream(0):
+            taken.append(frame)
+            while operator.length_hint(camera.frames):
+                time.sleep(0.02)
+            time.sleep(0.02)
+    assert taken[-1].image is frames[-1] and len(taken) <= 3 and len(taken) + sum(each.dropped for each in taken) == 30
+
+
+@pytest.mark.parametrize("source, code", [("1", 2), ("v4l2src ! appsink", 2), ("filesrc location=a.mp4 ! appsink", 0)])
+def test_a_camera_that_stops_is_an_error_and_a_file_that_ends_is_not(bundle, capsys, monkeypatch, source, code):
     monkeypatch.setattr(cv2, "getBuildInformation", lambda: "GStreamer:   YES (1.14.5)")
-    code, lines, _ = predict(capsys, bundle, pipeline)
-    assert (code, len(lines), opened) == (0, 3, [(pipeline, cv2.CAP_GSTREAMER)])
+    camera = Camera(monkeypatch, shots(BRIGHT, DARK, BRIGHT))
+    found, lines, err = predict(capsys, bundle, source)
+    assert (found, lines[-1]["frame"], "no more frames" in err) == (code, 2, bool(code))
+    assert camera.asked == [(1,) if source == "1" else (source, cv2.CAP_GSTREAMER)]
+
+
+def test_a_camera_is_opened_before_the_model_loads(tmp_path, capsys, monkeypatch):
+    camera = Camera(monkeypatch, [])
+    assert predict(capsys, tmp_path / "no bundle", 0)[0] == 2 and camera.asked == [(0,)]
+
+
+def test_a_frozen_camera_gets_a_reason(bundle, capsys, monkeypatch):
+    Camera(monkeypatch, shots(BRIGHT) * 6)
+    lines = predict(capsys, bundle, 0)[1]
+    assert not lines[-1]["accepted"] and lines[-1]["reason"] == "frozen: the camera has sent the same picture 6 times"
+
+
+def test_a_pipeline_is_told_when_there_is_no_gstreamer(bundle, capsys, monkeypatch):
+    monkeypatch.setattr(cv2, "getBuildInformation", lambda: "GStreamer:   NO")
+    assert "without GStreamer" in predict(capsys, bundle, "videotestsrc ! appsink")[2]
+
+
+@pytest.fixture(params=["workstation", "nano"])
+def start(request, bundle):
+    """Start `predict --json` from the zipapp. Returns the process, and a function that waits for its next line."""
+    python, processes = sys.executable if request.param == "workstation" else installed("py36/bin/python"), []
+
+    def started(*arguments):
+        command = [
+            "timeout",
+            "--foreground",
+            "60",
+            python,
+            bundle / "kdedge.pyz",
+            "predict",
+            bundle,
+            *arguments,
+            "--json",
+        ]
+        processes.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        return processes[-1], lambda: json.loads(processes[-1].stdout.readline())
+
+    yield started
+    for process in processes:
+        process.terminate()
+        process.communicate()
+
+
+def test_each_path_on_standard_input_is_answered_before_the_next(start, tmp_path):
+    process, next_line = start("-")
+    for path, accepted in ((save(tmp_path / "划痕 1.png", photo(BRIGHT)), True), (tmp_path / "missing.png", False)):
+        process.stdin.write(bytes(path) + b"\r\n\n")
+        process.stdin.flush()
+        line = next_line()
+        assert (line["path"], line["accepted"], line["drift"]) == (str(path), accepted, [])
+        assert abs(datetime.fromisoformat(line["time"]).timestamp() - time.time()) < 60
+    assert process.communicate()[0] == b"" and process.returncode == 2
+
+
+def test_a_watched_folder_gives_each_image_once_and_whole(start, tmp_path):
+    folder = save(tmp_path / "camera/first.png", photo(BRIGHT)).parent
+    _, next_line = start(folder, "--watch")
+    assert next_line()["path"].endswith("first.png")
+    content = cv2.imencode(".jpg", photo(DARK, (64, 64)))[1].tobytes()
+    (folder / "slow.jpg").write_bytes(content[:-200])
+    (folder / "first.png").rename(folder / "renamed.png")
+    (folder / "renamed.png").touch()
+    time.sleep(0.4)
+    save(folder / "day 2/second.png", photo(BRIGHT))
+    assert next_line()["path"].endswith("second.png")
+    (folder / "slow.jpg").write_bytes(content)
+    assert next_line()["label"] == "defect"
+    save(folder / "renamed.png", photo(DARK))  # another part under a name that was used
+    line = next_line()
+    assert (Path(line["path"]).name, line["accepted"]) == ("renamed.png", False)
+
+
+def test_frames_worth_labelling_are_kept_under_a_cap(start, tmp_path):
+    data = photos(tmp_path / "data", a=[DARK, BRIGHT, 131])
+    save(data / "a/deep.png", photo(BRIGHT).astype(np.uint16) * 257)
+    start(data, "--keep", tmp_path / "kept")[0].communicate()
+    kept = {path.parent.name: path.read_bytes() for path in tmp_path.glob("kept/*/*")}
+    names = {"rejected": "000.png", "borderline": "002.png", "unfamiliar": "deep.png"}
+    assert kept == {kind: (data / "a" / name).read_bytes() for kind, name in names.items()}
+    start(photos(tmp_path / "more", a=[DARK] * 50), "--keep", tmp_path / "kept", "--keep-mb=0.005")[0].communicate()
+    assert 4000 < sum(path.stat().st_size for path in tmp_path.glob("kept/*/*")) <= 5000
+
+
+def test_a_stalled_disk_delays_no_decision(bundle, tmp_path, monkeypatch):
+    decided, shown = threading.Event(), []
+    monkeypatch.setattr("kdedge.edge.feeds.keep.write_bytes", lambda *_: shown.append(decided.wait(30)))
+    monkeypatch.setattr(
+        "kdedge.cli.predict._show_text", lambda path, *_, **__: path.endswith("4.png") and decided.set()
+    )
+    assert main(["predict", str(bundle), str(photos(tmp_path / "data", a=[DARK] * 5)), f"--keep={tmp_path}/kept"]) == 0
+    assert shown == [True] * 5
+
+
+def test_predict_reports_drift(exported, tmp_path, capsys):
+    for number in range(220):
+        save(tmp_path / f"{number}.png", np.uint8(0.7 * part_photo(number)))
+    _, lines, err = predict(capsys, exported, tmp_path, "--json")
+    assert lines[0]["drift"] == [] and "brightness" in lines[-1]["drift"] and err.count("Drift: brightness") == 1
 
 
 def test_predict_loads_no_heavy_library(bundle, tmp_path):
@@ -123,11 +252,12 @@ def test_predict_loads_no_heavy_library(bundle, tmp_path):
     assert not re.search(r"\| +(torch|scipy|matplotlib|onnx)$", done.stderr, re.M)
 
 
-def test_the_documented_loop_runs(bundle, opened, tmp_path, monkeypatch, capsys):
+def test_the_documented_loop_runs(bundle, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(LOOP, {})
-    assert capsys.readouterr().out.split() == ["accept", "good", "reject", "defect", "accept", "good"]
-    assert len(LOOP.splitlines()) == 10
+    Camera(monkeypatch, shots(BRIGHT, DARK))
+    with pytest.raises(KdedgeError, match="no more frames"):
+        exec(LOOP, {})
+    assert capsys.readouterr().out.split()[-2:] == ["reject", "defect"]
 
 
 def test_the_documented_acceptance_test_passes_a_good_release_only(bundle, tmp_path, monkeypatch):

@@ -34,12 +34,13 @@ PROBE = """<iframe src="report.html" width="1100" onload="
 @pytest.fixture
 def data(tmp_path):
     photos(tmp_path / "data/train", defect=[DARK], good=[BRIGHT])
+    photos(tmp_path / "data/val", defect=[DARK], good=[BRIGHT])
     photos(tmp_path / "data/test", defect=[150, 220, DARK], good=[100, BRIGHT])
     return tmp_path / "data"
 
 
 def captions(page):
-    found = re.findall(r"<figcaption>(.*?)</figcaption>", page.read_text(encoding="utf-8"), re.S)
+    found = re.findall(r"<figcaption>(\s*<span.*?)</figcaption>", page.read_text(encoding="utf-8"), re.S)
     return [re.sub(r"<.*?>", " ", caption).split() for caption in found]
 
 
@@ -64,7 +65,14 @@ def test_the_page_in_chromium(tmp_path, data, monkeypatch):
 
     dom = browse("--dump-dom", (tmp_path / "probe.html").as_uri())
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.S)[1]))
-    assert seen["headings"][:5] == ["FAIL", "Checks", "Teacher, baseline and student", "Training", "Confusion matrix"]
+    assert seen["headings"][:5] == [
+        "FAIL",
+        "Checks",
+        "What this does not prove",
+        "Evidence",
+        "Likeliest class against true class",
+    ]
+    assert seen["headings"][-2:] == ["Teacher, baseline and student", "Training"]
     assert seen["classes"] == NAMES
     assert len(seen["pictures"]) == 5 + 2 * 6 and all(seen["pictures"])
     assert (seen["outside"], seen["overflow"], seen["colour"]) == (0, 0, "rgb(192, 48, 43)")

@@ -12,6 +12,7 @@ import torch
 from kdedge import Classifier, KdedgeError
 from kdedge.cli import main
 from kdedge.distill import distill, store, tuning
+from kdedge.edge.bundle import Bundle
 from kdedge.edge.images.pixels import Preprocess
 from kdedge.export import export
 from kdedge.export.bundling import compat
@@ -87,7 +88,13 @@ def field(errors, parents, images=200):
     wrong = np.array([np.arange(images) < count for count in errors])
     latency = 1 / 2.0 ** np.arange(len(errors))
     return Candidates(
-        parents, latency, wrong, np.zeros_like(wrong), np.arange(images) % 2 == 0, list(map(str, range(images)))
+        parents,
+        latency,
+        wrong,
+        np.zeros_like(wrong),
+        wrong.mean(1),
+        np.arange(images) % 2 == 0,
+        list(map(str, range(images))),
     )
 
 
@@ -142,7 +149,7 @@ def test_shrink_writes_a_run_resumes_and_takes_a_devices_timings(parts, small, t
     command = [sys.executable, out / "candidates/student/kdedge.pyz", "time", out / "candidates", "-o", timings]
     subprocess.run(command, check=True, capture_output=True)
     measured = json.loads(timings.read_text())
-    measured["latency_ms"][models["student"]["graph"]] = 1e-6
+    measured["latency_ms"][Bundle(out / "candidates/student").files["model.onnx"]] = 1e-6
     timings.write_text(json.dumps(measured))
     again = shrink(run.folder, out, 10, timings=timings)
     assert again.network("student").parameter_count == run.network("student").parameter_count

@@ -4,6 +4,7 @@ from pathlib import Path
 from kdedge.cli import bench, export
 from kdedge.cli.workstation import distill
 from kdedge.cli.workstation.settings import given
+from kdedge.edge.bundle import Bundle
 from kdedge.edge.report import read_report
 from kdedge.runs.settings import Settings
 
@@ -28,11 +29,12 @@ def main(args: argparse.Namespace) -> int:
     from kdedge.pipeline import run
     from kdedge.runs.run import Run
 
-    exporting = {"network": args.network, "int8": bool(args.int8), "target_escape": args.target_escape}
+    exporting = {name: getattr(args, name) for name in export.BUNDLING if getattr(args, name) is not None}
     shrinking = None if args.shrink is None else {"max_drop": args.shrink}
     report = run(args.data, args.out, limits, args.resume, args.overwrite, exporting, shrinking, **settings)
     if report is None:
         return 0
     print(distill.outcome(Run(Path(args.out, "run")).summary()))
+    print("", export.operating_points(Bundle(Path(args.out, "bundle"))), sep="\n")
     print(f"\nPage: {Path(args.out, 'report.html')}\n")
     return bench.finish(read_report(Path(args.out, "report.json")))

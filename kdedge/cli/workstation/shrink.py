@@ -3,7 +3,7 @@ import argparse
 from kdedge.cli.workstation.distill import add_output
 from kdedge.wording import table
 
-_OPTIONS = ("max_drop", "target_fps", "budget", "int8", "for_device", "timings", "resume", "overwrite")
+_OPTIONS = ("max_drop", "target_fps", "budget", "int8", "for_device", "timings", "resume", "overwrite", "device")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--for-device", action="store_true", help="write every candidate as a bundle, for `kdedge time`"
     )
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: cpu if the run was kept to it")
     parser.add_argument("--timings", metavar="FILE", help="choose again, on what `kdedge time` measured")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from kdedge.edge.backends.gpu import Gpu
 from kdedge.edge.backends.trt_session import Session
 from kdedge.edge.bundle import CHECKS, ENGINES, GRAPHS, HALF_INT8, Bundle
+from kdedge.edge.decision import Output
 from kdedge.errors import KdedgeError
 from kdedge.files import blaming, read_versioned, sha256, write_bytes, write_json
 
@@ -74,28 +75,30 @@ def open_checked(bundle: Bundle, precision: str, gpu: Gpu, plan: bytes) -> Tuple
     """A session that has passed the bundle's check inputs, and its largest error in a logit."""
     preprocess = bundle.preprocess
     pixels, expected = check_inputs(bundle, precision)
-    session = Session(
-        gpu, plan, (preprocess.channels, preprocess.height, preprocess.width), {"logits": (len(bundle.classes),)}
-    )
+    shapes = {name: values.shape[1:] for name, values in expected._asdict().items() if values is not None}
+    session = Session(gpu, plan, (preprocess.channels, preprocess.height, preprocess.width), shapes)
     session.try_graph(pixels)
-    error = float(np.abs(np.array([session.infer(image).logits for image in pixels]) - expected).max())
-    allowed = TOLERANCE[precision] * max(1.0, float(np.abs(expected).max()))
-    if not error <= allowed:  # NaN too
-        session.close()
-        raise KdedgeError(
-            f"The {precision} engine disagrees with the workstation on the check inputs: "
-            f"a logit is off by {error:.3g}, and {allowed:.3g} is allowed."
-        )
-    return session, error
+    found = Output.stack([session.infer(image) for image in pixels])
+    errors = {}
+    for name in shapes:
+        errors[name] = error = float(np.abs(getattr(found, name) - getattr(expected, name)).max())
+        allowed = TOLERANCE[precision] * max(1.0, float(np.abs(getattr(expected, name)).max()))
+        if not error <= allowed:  # NaN too
+            session.close()
+            raise KdedgeError(
+                f"The {precision} engine disagrees with the workstation on the check inputs: "
+                f"its output `{name}` is off by {error:.3g}, and {allowed:.3g} is allowed."
+            )
+    return session, errors["logits"]
 
 
-def check_inputs(bundle: Bundle, precision: str) -> Tuple[np.ndarray, np.ndarray]:
-    """Pixels, and the logits that the workstation got for them."""
+def check_inputs(bundle: Bundle, precision: str) -> Tuple[np.ndarray, Output]:
+    """Pixels, and the output that the workstation got for them."""
     with blaming(bundle.folder / CHECKS), np.load(io.BytesIO(bundle.read(CHECKS)), allow_pickle=False) as checks:
         pixels, expected = checks["pixels"], checks[precision]
         if not len(pixels) or expected.shape != (len(pixels), len(bundle.classes)):
             raise ValueError("it has no inputs, or not one output for each")
-        return pixels, expected
+        return pixels, Output(expected, checks[f"{precision}.distance"] if bundle.precision(precision).reach else None)
 
 
 def graph_names(bundle: Bundle, precision: str) -> Set[str]:

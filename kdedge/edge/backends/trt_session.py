@@ -66,7 +66,8 @@ class Session:
             with self._gpu.active():
                 graph = self._held["graph"] = CudaGraph(self._held["stream"].handle, self._enqueue)
             found = [self._run(pixels, graph) for pixels in frames]
-            if not all(all(map(np.array_equal, *outputs)) for outputs in zip(found, expected)):
+            pairs: Any = (values for outputs in zip(found, expected) for values in zip(*outputs))
+            if not all(np.array_equal(*values) for values in pairs):
                 raise KdedgeError("Its outputs differ from those of the plain launch.")
         except KdedgeError as error:
             log.info("Running without a CUDA graph. %s", error)

@@ -1,59 +1,62 @@
-"""One graph's temperature and threshold, from its logits on validation images."""
+"""One graph's temperature, reach and threshold, from its outputs on held-out images."""
 
-import logging
-from typing import Optional, Sequence
+from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from kdedge.edge.bundle import Precision, Validation
-from kdedge.edge.decision import THRESHOLD, DecisionRule
-from kdedge.edge.measures import Answer, answer, score
+from kdedge.edge.decision import DecisionRule, Output, Reach
+from kdedge.edge.drift import bands_of, signals_of
+from kdedge.edge.familiar import Look
+from kdedge.edge.measures import answer, score, selection_error
 from kdedge.errors import KdedgeError
-from kdedge.stats import Rate, errors_allowed, rate, trials_to_prove
-
-log = logging.getLogger(__name__)
+from kdedge.export.bundling.threshold import Targets, Trade
+from kdedge.stats import Rate, trials_to_prove
 
 COLDEST, HOTTEST = 0.25, 10.0
+MARGIN = 1.15  # beyond the furthest of the held-out parts, and more where they are few
 
 
 def calibrate(
-    logits: np.ndarray,
+    outputs: Output,
     labels: np.ndarray,
     parts: Sequence[str],
-    classes: Sequence[str],
-    good: Sequence[str],
-    target_escape: Optional[float] = None,
+    rule: DecisionRule,
+    targets: Targets = Targets(),
+    looks: Sequence[tuple[Look, str | None]] = (),
 ) -> Precision:
-    """`target_escape` is in percent, and is met by the 95% bound where there are enough defective parts."""
-    check_target(target_escape, good)
-    if not len(labels):
-        raise KdedgeError("There are no validation images to calibrate on. Add some, and train again.")
-    if not np.isfinite(logits).all():
+    """`rule` gives the classes. `looks` has each image's look, and the reason if that alone makes it unfamiliar."""
+    targets.check(rule.good)
+    if not np.isfinite(outputs.logits).all():
         raise KdedgeError("The network returns NaN or infinity on validation images, so it cannot be calibrated.")
-    temperature = fit_temperature(logits, labels)
+    defective, reasons = rule.defective(labels), [reason for _, reason in looks] or [None] * len(labels)
+    rule = DecisionRule(rule.classes, rule.good, fit_temperature(outputs.logits, labels))
+    unfamiliar = np.array([reason is not None for reason in reasons])
+    if outputs.distance is not None:
+        rule.reach = _reach(outputs.distance.ravel(), defective, parts)
+        unfamiliar |= ~defective & (outputs.distance.ravel() > rule.reach.good)
+    if rule.good:
+        rule.threshold = Trade(rule.scores(outputs.logits), defective, parts, unfamiliar).choose(targets)
 
-    def answers(threshold: float) -> list[Answer]:
-        predictions = DecisionRule(classes, good, temperature, threshold).each(logits)
-        return [answer("", "", part, classes[label], each) for each, label, part in zip(predictions, labels, parts)]
-
-    threshold = THRESHOLD if target_escape is None else _threshold_for(target_escape, answers(THRESHOLD), good)
-    figures = score(answers(threshold), classes, good)
+    predictions = [rule(outputs.at(index), reason) for index, reason in enumerate(reasons)]
+    answers = [answer("", "", part, rule.classes[label], each) for each, label, part in zip(predictions, labels, parts)]
+    figures = score(answers, rule.classes, rule.good)
     val, escape, reject = Validation(figures.images, figures.accuracy or 0.0), figures.escape, figures.false_reject
     if escape and reject:
         val = Validation(*val[:2], escape.errors, escape.images, escape.bound, reject.errors, reject.images)
-        if target_escape is not None:
-            val = val._replace(target_escape=target_escape, target_proven=(escape.bound or 0) <= target_escape)
-            if not val.target_proven:
-                val = val._replace(warning=_unproven(target_escape, escape))
-                log.warning("%s", val.warning)
-    return Precision(temperature, threshold, val)
-
-
-def check_target(target_escape: Optional[float], good: Sequence[str]) -> None:
-    if target_escape is not None and not good:
-        raise KdedgeError("--target-escape needs a model that accepts and rejects. Train it with --good CLASS.")
-    if target_escape is not None and not 0 < target_escape < 100:
-        raise KdedgeError(f"--target-escape is a percentage above 0 and below 100, not {target_escape:g}.")
+        aims = [
+            (targets.escape, escape, "escapes", "defective"),
+            (targets.false_reject, reject, "false rejects", "good"),
+        ]
+        warnings = [_unproven(aim, rate, *words) for aim, rate, *words in aims if aim and (rate.bound or 100) > aim]
+        val = val._replace(target_escape=targets.escape, target_false_reject=targets.false_reject)
+        if targets.escape or targets.false_reject:
+            val = val._replace(target_proven=not warnings, warning=" ".join(warnings) or None)
+    val = val._replace(error=selection_error(outputs.logits / rule.temperature, labels))
+    signals = [signals_of(look, outputs.at(index), predictions[index]) for index, (look, _) in enumerate(looks)]
+    usual = bands_of(signals, (~defective).tolist(), len(set(parts))) if signals else None
+    return Precision(rule.temperature, rule.threshold, val, reach=rule.reach, usual=usual)
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -76,32 +79,17 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return middle
 
 
-def _threshold_for(target: float, answers: Sequence[Answer], good: Sequence[str]) -> float:
-    """The loosest threshold that proves the target; failing that, one that lets no defect through."""
-    defects = sorted((entry for entry in answers if entry.truth not in good), key=lambda entry: entry.not_good or 0.0)
-    if not defects:
-        raise KdedgeError("--target-escape needs defective parts among the validation images, and there are none.")
-    parts = [entry.part for entry in defects]
-    allowed = errors_allowed(len(set(parts)), target)
-    low, high = 0, len(defects) - 1  # bisect for how many photos may escape
-    while low < high:
-        middle = (low + high + 1) // 2
-        fits = rate([at < middle for at in range(len(defects))], parts, 0).part_errors <= allowed
-        low, high = (middle, high) if fits else (low, middle - 1)
-    scores = np.array([entry.not_good for entry in answers])
-    edge = defects[low].not_good or 0.0
-    # Midway to the next score down, so that another back end's rounding does not tip the defect at the edge.
-    threshold = float(edge + scores[scores < edge].max(initial=0.0)) / 2
-    return threshold if allowed >= 0 else min(threshold, THRESHOLD)
+def _reach(distances: np.ndarray, defective: np.ndarray, parts: Sequence[str]) -> Reach:
+    """The furthest 1% of good parts is ignored: one photo of an empty belt must not admit them all."""
+    usual = ~defective if (~defective).any() else defective
+    good = float(np.percentile(distances[usual], 99)) * (MARGIN + len(set(compress(parts, usual))) ** -0.5)
+    return Reach(good, MARGIN * max(good, float(distances[defective].max(initial=0))))
 
 
-def _unproven(target: float, escape: Rate) -> str:
-    if escape.errors:
-        return (
-            f"No threshold reaches an escape rate of {target:g}%: the network is certain that {escape.errors} "
-            "defective validation images are good. Check their labels."
-        )
+def _unproven(target: float, rate: Rate, errors: str, kind: str) -> str:
+    if rate.errors:
+        return f"The target of {target:g}% {errors} is not met: the held-out images prove only {rate.bound:.1f}%."
     return (
-        f"Too few defects to prove an escape rate of {target:g}%: the {escape.parts} defective validation parts "
-        f"prove only {escape.bound:.1f}%, and it takes {trials_to_prove(target)}. The threshold rejects them all."
+        f"Too few parts to prove {target:g}% {errors}: the {rate.parts} {kind} held-out parts prove only "
+        f"{rate.bound or 100:.1f}%, and it takes {trials_to_prove(target)}. Give more with --calibrate."
     )

@@ -9,7 +9,18 @@ NAME = "kdedge.pyz"
 
 # Each goes whole, without the folders below it. Its files stay valid on Python 3.6, and import only
 # the standard library, NumPy, OpenCV and a back end.
-DEVICE_FOLDERS = (".", "edge", "edge/backends", "edge/doctor", "edge/images", "bench", "cli", "export")
+DEVICE_FOLDERS = (
+    ".",
+    "edge",
+    "edge/backends",
+    "edge/doctor",
+    "edge/feeds",
+    "edge/images",
+    "edge/parts",
+    "bench",
+    "cli",
+    "export",
+)
 
 
 def device_files() -> list[Path]:

@@ -8,27 +8,45 @@ import numpy as np
 import torch
 
 from kdedge import __version__
-from kdedge.data.cache import load_pixels
-from kdedge.edge.bundle import CHECKS, GRAPHS, HALF_INT8, MANIFEST, Bundle, FrameLayout, Manifest, Precision
+from kdedge.data import cache
+from kdedge.edge.bundle import (
+    CHECKS,
+    GRAPHS,
+    HALF_INT8,
+    MANIFEST,
+    Bundle,
+    FrameLayout,
+    Manifest,
+    Precision,
+    require_ungated,
+)
+from kdedge.edge.decision import DecisionRule, Output
+from kdedge.edge.familiar import least_sharpness, look_of
 from kdedge.edge.images.decode import read_image
+from kdedge.edge.parts import memory
 from kdedge.errors import KdedgeError
-from kdedge.export.bundling import compat, pyz
-from kdedge.export.bundling.calibrate import calibrate, check_target
+from kdedge.export.bundling import compat, photos, pyz
+from kdedge.export.bundling.calibrate import calibrate
 from kdedge.export.bundling.half import overflows, to_half, to_half_int8
 from kdedge.export.bundling.int8 import quantise
+from kdedge.export.bundling.stress import stress
+from kdedge.export.bundling.threshold import Targets
 from kdedge.files import PathLike, sha256, write_bytes, write_json
-from kdedge.models.graph import graph_logits, latencies, to_onnx
+from kdedge.models.distance import WithDistance
+from kdedge.models.graph import annotated, graph_outputs, latencies, to_onnx
 from kdedge.models.network import Network
-from kdedge.outputs import require_folder
+from kdedge.outputs import replacing_folder, require_folder
 from kdedge.records import dump
 from kdedge.runs.run import ROLES, Run
 
 log = logging.getLogger(__name__)
 
 PARITY_IMAGES = 32
-CALIBRATION_IMAGES = 256
+FITTED_IMAGES = 1000  # for the distance and the sharpness
+SAMPLED_IMAGES = 256  # for INT8's ranges, the search for overflow and the stress table
 CHECK_IMAGES = 8
 CLEARLY_FASTER = 0.9  # of the float graph's time
+OWN = (*GRAPHS.values(), HALF_INT8, CHECKS, memory.FILE, pyz.NAME, MANIFEST)
 
 
 def export(
@@ -39,20 +57,25 @@ def export(
     target_escape: float | None = None,
     max_drop: float = 1.0,
     data: PathLike | None = None,
+    target_false_reject: float | None = None,
+    threshold: float | None = None,
+    calibrate: PathLike | None = None,
+    nearest: bool = False,
 ) -> Bundle:
-    """Write the bundle `out`. `max_drop` is the accuracy, in points, that a lower precision may lose.
+    """Write the bundle `out`. `max_drop` is what a lower precision may lose, in points.
 
-    `data` is the folder that the run's images are in now, if they have moved.
+    `data` is where the run's images are now, if they have moved. `calibrate` has further parts to set the threshold on.
+    Two targets that cannot both be met are an error, unless `nearest` allows the threshold that comes closest.
     """
-    source, folder = Run(run), Path(out)
-    check_target(target_escape, source.good)
+    source, folder, targets = Run(run), Path(out), Targets(target_escape, target_false_reject, threshold, nearest)
+    targets.check(source.good)
     if not max_drop >= 0:
         raise KdedgeError(f"--max-drop is a number of points, 0 or more, not {max_drop:g}.")
-    _require_free(folder)
+    require_bundle_folder(folder)
     role = _choose(source, network)
-    if data is not None:
-        source.root = Path(data) if Path(data).is_dir() else Path(data).parent
-    return write_bundle(source, role, source.network(role), folder, int8, target_escape, max_drop)
+    photos.follow(source, data)
+    with cache.in_use():
+        return write_bundle(source, role, source.network(role), folder, int8, targets, max_drop, calibrate)
 
 
 def write_bundle(
@@ -61,67 +84,76 @@ def write_bundle(
     model: Network,
     folder: Path,
     int8: bool = False,
-    target_escape: float | None = None,
+    targets: Targets = Targets(),
     max_drop: float = 1.0,
+    further: PathLike | None = None,
 ) -> Bundle:
-    val = source.split("val")
-    if not Path(source.path(val[0])).exists():
-        raise KdedgeError(f"Export checks the model on its images, and {source.path(val[0])} is gone. Give --data.")
-    pixels, labels = load_pixels(source.root, val, model.preprocess), np.array([sample.label for sample in val])
+    held = photos.held_out(source, model.preprocess, further)
+    fitted, sampled = (
+        photos.training_pixels(source, model.preprocess, FITTED_IMAGES),
+        photos.spread(held.labels, SAMPLED_IMAGES),
+    )
+    familiar = held.familiar._replace(sharpness=least_sharpness(fitted))
+    looks = [(look, familiar.reason(image, look)) for image in held.pixels for look in [look_of(image)]]
+    graphs, outputs = {}, {}
+    precisions: dict[str, Precision] = {}
 
-    graphs = {"fp32": to_onnx(model, source.classes)}
-    require_parsable(graphs["fp32"], f"The {role}, {model.architecture},")
-    graphs["fp16"] = to_half(graphs["fp32"])
+    def add(name: str, graph: bytes) -> None:
+        require_parsable(graph, f"The {name} graph of the {role}, {model.architecture},")
+        graphs[name], outputs[name] = graph, graph_outputs(graph, held.pixels)
+        aims = targets._replace(nearest=targets.nearest or name != "fp32")
+        entry = calibrate(outputs[name], held.labels, held.parts, source.rule, aims, looks)
+        precisions[name] = entry._replace(unfit=_why_unfit(entry, precisions.get("fp32", entry), max_drop))
+
+    add("fp32", to_onnx(WithDistance(model, fitted), source.classes))
+    _require_parity(model, held.pixels, outputs["fp32"].logits)
+    exact = precisions["fp32"]
+    rule = DecisionRule(source.classes, source.good, exact.temperature, exact.threshold, exact.reach)
+    if overflows(graphs["fp32"], held.pixels[sampled]):
+        log.warning("The network overflows in half precision, so the bundle has no FP16 graph.")
+    else:
+        add("fp16", to_half(graphs["fp32"]))
     in_float: list[str] = []
     if int8:
-        graphs["int8"], in_float = quantise(
-            graphs["fp32"], calibration_images(source, model), pixels, labels, source.rule, max_drop
-        )
-    logits = {}
-    for name, graph in graphs.items():
-        require_parsable(graph, f"The {name} graph")
-        logits[name] = graph_logits(graph, pixels)
-        if name == "fp32":
-            _require_parity(model, pixels, logits[name])
-    if overflows(graphs["fp32"], pixels[_spread(labels, CALIBRATION_IMAGES)]):
-        log.warning("The network overflows in half precision, so the bundle has no FP16 graph.")
-        del graphs["fp16"], logits["fp16"]
-    parts = [sample.part for sample in val]
-    precisions = {
-        name: calibrate(values, labels, parts, source.classes, source.good, target_escape)
-        for name, values in logits.items()
-    }
-    for name, entry in precisions.items():
-        precisions[name] = entry._replace(unfit=_why_unfit(entry, precisions["fp32"], max_drop))
-        log.info("%s: %.1f%% on validation images. %s", name, entry.val.accuracy, precisions[name].unfit or "")
+        ranges = photos.training_pixels(source, model.preprocess, SAMPLED_IMAGES)
+        quantised, in_float = quantise(graphs["fp32"], ranges, held.pixels, held.labels, rule, max_drop)
+        add("int8", quantised)
+    if exact.val.warning:
+        log.warning("%s", exact.val.warning)
 
-    chosen, checks = _spread(labels, CHECK_IMAGES), io.BytesIO()
-    np.savez(checks, pixels=pixels[chosen], **{name: values[chosen] for name, values in logits.items()})  # type: ignore[arg-type]
-    files = {GRAPHS[name]: graph for name, graph in graphs.items()}
+    shared = {"classes": source.classes, "good": source.good, "preprocess": model.preprocess, "familiar": familiar}
+    files = {}
+    for name, entry in precisions.items():
+        own = {"temperature": entry.temperature, "threshold": entry.threshold, "reach": entry.reach}
+        files[GRAPHS[name]] = annotated(graphs[name], shared | own)
     if {"int8", "fp16"} <= set(graphs):
-        files[HALF_INT8] = to_half_int8(graphs["int8"])
-    files |= {CHECKS: checks.getvalue(), pyz.NAME: pyz.build_pyz()}
-    frame = read_image(source.path(val[0]))
+        files[HALF_INT8] = to_half_int8(files[GRAPHS["int8"]])
+    files |= {CHECKS: _checks(held, outputs), memory.FILE: held.memory.to_bytes(), pyz.NAME: pyz.build_pyz()}
+    frame = read_image(source.path(source.split("val")[0]))
     manifest = Manifest(
         network=role,
         classes=source.classes,
         good=source.good,
         preprocess=model.preprocess,
-        familiar=source.record.familiar,
+        familiar=familiar,
         selection=source.settings.selection._replace(images=None),
         precisions=precisions,
         cpu_precision=_cpu_precision(frame, model, graphs, precisions),
         files={name: sha256(content) for name, content in files.items()},
-        seen=source.seen(),
-        retakes={sample.pixel_hash: sample.part for sample in source.split("test") if sample.retaken},
+        seen=held.seen,
+        held_out=held.test_parts,
         architecture=model.architecture,
         kdedge=__version__,
         run=str(source.folder.absolute()),
         summary=source.summary(),
         frame=FrameLayout(list(frame.shape), frame.dtype.name),
         int8_float_layers=in_float,
+        stress=stress(graphs["fp32"], rule, familiar, held.pixels[sampled], held.labels[sampled]) if rule.good else [],
     )
-    _write(folder, files, manifest)
+    with replacing_folder(folder, OWN, last=MANIFEST) as scratch:
+        for name, content in files.items():
+            write_bytes(scratch / name, content)
+        write_json(scratch / MANIFEST, dump(manifest))
     return Bundle(folder)
 
 
@@ -132,15 +164,15 @@ def require_parsable(graph: bytes, what: str) -> None:
         )
 
 
-def _require_free(folder: Path) -> None:
-    own = {*GRAPHS.values(), HALF_INT8, CHECKS, pyz.NAME}
-    if (folder / MANIFEST).is_file():
-        Bundle(folder)  # someone else's manifest.json is refused here
-    else:  # an export that broke off has written its kdedge.pyz first
-        begun = (folder / pyz.NAME).exists() and all(
-            path.name in own or path.name[0] == "." for path in folder.glob("*")
-        )
-        require_folder(folder, "bundle", begun)
+def require_bundle_folder(folder: Path) -> None:
+    require_folder(folder, "bundle", (folder / MANIFEST).is_file())
+    require_ungated(folder)
+    listed = [*Bundle(folder).files, MANIFEST] if (folder / MANIFEST).is_file() else []
+    for name in set(OWN).difference(listed):
+        if (folder / name).exists():
+            raise KdedgeError(
+                f"{folder / name} is not one of this bundle's files, and is in the way. Move it elsewhere."
+            )
 
 
 def _choose(run: Run, network: str | None) -> str:
@@ -152,20 +184,13 @@ def _choose(run: Run, network: str | None) -> str:
     return role
 
 
-def _spread(labels: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` indices that take the classes in turn."""
-    order = np.random.default_rng(0).permutation(len(labels))
-    turn = np.empty(len(labels), int)
-    for label in np.unique(labels):
-        members = order[labels[order] == label]
-        turn[members] = np.arange(len(members))
-    return np.sort(np.argsort(turn, kind="stable")[:count])
-
-
-def calibration_images(run: Run, model: Network, count: int = CALIBRATION_IMAGES) -> np.ndarray:
-    train = run.split("train")
-    chosen = _spread(np.array([sample.label for sample in train]), count)
-    return load_pixels(run.root, [train[index] for index in chosen], model.preprocess)
+def _checks(held: photos.HeldOut, outputs: dict[str, Output]) -> bytes:
+    chosen, content = photos.spread(held.labels, CHECK_IMAGES), io.BytesIO()
+    arrays = {"pixels": held.pixels[chosen]}
+    for name, output in outputs.items():
+        arrays[name], arrays[f"{name}.distance"] = output.at(chosen)
+    np.savez(content, **arrays)  # type: ignore[arg-type]
+    return content.getvalue()
 
 
 def _require_parity(model: Network, pixels: np.ndarray, logits: np.ndarray) -> None:
@@ -178,12 +203,17 @@ def _require_parity(model: Network, pixels: np.ndarray, logits: np.ndarray) -> N
 
 
 def _why_unfit(entry: Precision, exact: Precision, max_drop: float) -> str | None:
-    lost, added = (
-        exact.val.accuracy - entry.val.accuracy,
-        entry.val.escapes - exact.val.escapes,
-    )
-    if lost > max_drop:
-        return f"It loses {lost:.1f} points on validation images, and the limit is {max_drop:g}."
+    """Each is judged at the threshold that it will have."""
+    own, best = entry.val, exact.val
+    losses = {
+        "of accuracy": best.accuracy - own.accuracy,
+        "to false rejects": 100 * (own.false_rejects - best.false_rejects) / max(1, best.good),
+        "to its Brier score": 50 * ((own.error or 0) - (best.error or 0)),  # an answer that flips costs 2
+    }
+    for what, points in losses.items():
+        if points > max_drop:
+            return f"It loses {points:.1f} points {what} on validation images, and the limit is {max_drop:g}."
+    added = own.escapes - best.escapes
     return f"It lets {added} more defective validation images through." if added > 0 else None
 
 
@@ -196,13 +226,3 @@ def _cpu_precision(
     exact, coarse = latencies([(graphs[name], model.preprocess) for name in ("fp32", "int8")], frame)
     log.info("On this CPU a frame takes %.2f ms in fp32 and %.2f ms in int8.", exact, coarse)
     return "int8" if coarse < CLEARLY_FASTER * exact else "fp32"
-
-
-def _write(folder: Path, files: dict[str, bytes], manifest: Manifest) -> None:
-    """The manifest goes last: until then, its hashes refuse a mixture of old and new files."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in sorted(files):
-        write_bytes(folder / name, files[name])
-    write_json(folder / MANIFEST, dump(manifest))
-    for name in {*GRAPHS.values(), HALF_INT8} - set(files):
-        (folder / name).unlink(missing_ok=True)

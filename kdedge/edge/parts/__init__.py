@@ -1,4 +1,7 @@
-"""Which photos show one part, and whether a model has seen that part."""
+"""Which photos show one part, and whether a model has seen that part.
+
+This folder goes to the device, so it stays valid on Python 3.6.
+"""
 
 from typing import FrozenSet, Iterable, NamedTuple, Optional
 
@@ -16,9 +19,9 @@ class Sample(NamedTuple):
     leaked: bool = False  # a copy of, or the same part as, an image in an earlier split: never scored
 
     @property
-    def retaken(self) -> bool:
-        """Whether its part is known by its looks, and not from the user."""
-        return self.part != part_name(self.group, self.pixel_hash)
+    def used(self) -> bool:
+        """Whether it shapes the model, or repeats a photo that does."""
+        return self.split != "test" or self.leaked
 
 
 def part_name(group: Optional[str], pixel_hash: str) -> str:
@@ -38,11 +41,11 @@ class Seen(NamedTuple):
         return Seen(
             self.files | {sample.file_hash for sample in samples},
             self.pixels | {sample.pixel_hash for sample in samples},
-            self.groups | {sample.part for sample in samples if sample.part != sample.pixel_hash},
+            self.groups | {sample.group for sample in samples if sample.group},
         )
 
     def union(self, *others: "Seen") -> "Seen":
         return Seen(*(frozenset().union(*kind) for kind in zip(self, *others)))
 
-    def holds(self, pixel_hash: str, part: Optional[str]) -> bool:
-        return pixel_hash in self.pixels or part in self.groups
+    def holds(self, pixel_hash: str, group: Optional[str]) -> bool:
+        return pixel_hash in self.pixels or group in self.groups

@@ -21,8 +21,13 @@ class Doubt(NamedTuple):
 
 
 def doubts(run: Run) -> list[Doubt]:
-    """Every scored photo, the most doubtful first. On training photos, the teacher has no say."""
-    found = []
+    """Every scored photo, the most doubtful first. On training photos, the teacher has no say.
+
+    The networks have learnt the training labels, and doubt even a wrong one less than a hard photo that is held out.
+    So the photos whose label is in doubt come first, and each goes by its place within its own split.
+    """
+    found: list[Doubt] = []
+    places: list[float] = []
     for split in SPLITS:
         roles = [role for role in ROLES if logits_file(run.folder, role, split).exists()]
         beliefs = np.mean([log_probabilities(run.logits(role, split)) for role in roles], axis=0) if roles else []
@@ -30,4 +35,7 @@ def doubts(run: Run) -> list[Doubt]:
             names = run.classes[sample.label], run.classes[belief.argmax()]
             probability = float(f"{np.exp(belief[sample.label]):.4g}")
             found.append(Doubt(as_text(sample.file), split, names[0], probability, names[1], sample.pixel_hash))
-    return sorted(found, key=lambda doubt: doubt.probability)
+        own = [doubt.probability for doubt in found[len(places) :]]
+        places += (np.searchsorted(np.sort(own), own) / max(1, len(own))).tolist()
+    order = np.lexsort((places, [doubt.probability >= 0.5 for doubt in found]))
+    return [found[index] for index in order]

@@ -18,7 +18,9 @@ from kdedge.distill.findings import findings
 from kdedge.distill.supplied import check_teacher
 from kdedge.edge.images.pixels import Preprocess
 from kdedge.models.network import build
-from kdedge.runs.run import HISTORIES, Run
+from kdedge.runs.doubts import doubts
+from kdedge.runs.run import HISTORIES, ROLES, Run, logits_file
+from tests.gating import BRIGHT, photos, tiny_run
 from tests.photos import flags, photo, save, write_class
 
 
@@ -273,6 +275,17 @@ def test_run_goes_from_odd_names_to_a_verdict(small, tmp_path, capsys):
     assert report["images"] == len(Run(tmp_path / "out/run").split("test")) and (tmp_path / "out/report.html").exists()
     assert "划痕".encode() in (tmp_path / "out/bundle/model.onnx").read_bytes()
     assert main([*command, "--resume", "--min-fps", "1e9"]) == 1
+
+
+def test_hard_held_out_photos_do_not_push_doubted_training_labels_down_the_list(tmp_path, monkeypatch):
+    for split in ("train", "val"):
+        photos(tmp_path / "data" / split, good=[BRIGHT] * 4)
+    run = Run(tiny_run(tmp_path / "run", tmp_path / "data", monkeypatch))
+    for role in ROLES:
+        logits_file(run.folder, role, "test").unlink()
+        for split, beliefs in (("train", [0.9, 0.3, 0.8, 0.7]), ("val", [0.03, 0.02, 0.01, 0.6])):
+            np.save(logits_file(run.folder, role, split), np.log([[1 - each, each] for each in beliefs]))
+    assert [doubt.probability for doubt in doubts(run)[:4]] == [0.3, 0.01, 0.02, 0.03]
 
 
 def test_wrong_labels_of_any_split_head_the_list_and_are_on_the_page(parts, small, tmp_path):

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -15,13 +16,14 @@ import pytest
 
 from kdedge import Classifier, KdedgeError, Stream
 from kdedge.cli import main
+from kdedge.edge.feeds import watch
 from kdedge.edge.images.pixels import Preprocess
 from tests.device import installed
 from tests.gating import BRIGHT, DARK, Device, photo, photos, save
 from tests.photos import photo as part_photo
 from tests.tiny import tiny_bundle
 
-LOOP, *_, ACCEPTANCE = re.findall(
+LOOP, HOOK, DRIFT, *_, ACCEPTANCE = re.findall(
     r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/line.md").read_text(encoding="utf-8"), re.S
 )
 
@@ -216,6 +218,16 @@ def test_a_watched_folder_gives_each_image_once_and_whole(start, tmp_path):
     assert (Path(line["path"]).name, line["accepted"]) == ("renamed.png", False)
 
 
+def test_what_is_moved_during_a_listing_neither_stops_the_watch_nor_comes_twice(tmp_path, monkeypatch):
+    first = str(save(tmp_path / "first.png", photo(BRIGHT)))
+    arrivals = watch.watch([str(tmp_path)])
+    assert next(arrivals).path == first
+    second, listing = str(save(tmp_path / "second.png", photo(DARK))), watch.find_images
+    mishaps = [lambda folder: [], lambda folder: listing(folder + "/gone")]
+    monkeypatch.setattr(watch, "find_images", lambda folder: (mishaps.pop() if mishaps else listing)(folder))
+    assert next(arrivals).path == second
+
+
 def test_frames_worth_labelling_are_kept_under_a_cap(start, tmp_path):
     data = photos(tmp_path / "data", a=[DARK, BRIGHT, 131])
     save(data / "a/deep.png", photo(BRIGHT).astype(np.uint16) * 257)
@@ -258,6 +270,16 @@ def test_the_documented_loop_runs(bundle, tmp_path, monkeypatch, capsys):
     with pytest.raises(KdedgeError, match="no more frames"):
         exec(LOOP, {})
     assert capsys.readouterr().out.split()[-2:] == ["reject", "defect"]
+
+
+def test_the_documented_hook_answers_a_plc_and_the_drift_example_runs(bundle, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    paths, answers = [save(tmp_path / f"{level}.png", photo(level)) for level in (BRIGHT, DARK)], []
+    plc = SimpleNamespace(photos=lambda: paths, answer=lambda accept, call_operator: answers.append(accept))
+    exec(HOOK.replace('"python3"', repr(sys.executable)), {"plc": plc})
+    assert answers == [True, False] and len(list(tmp_path.glob("to-label/rejected/*.png"))) == 1
+    exec(DRIFT, {"classifier": Classifier(bundle)})
+    assert capsys.readouterr().out == "0 0.0\n"
 
 
 def test_the_documented_acceptance_test_passes_a_good_release_only(bundle, tmp_path, monkeypatch):

@@ -45,11 +45,23 @@ class _File(NamedTuple):
 def watch(folders: Sequence[str]) -> Iterator[Arrival]:
     """Oldest first, beginning with those that are there. A file is known by its inode, so renaming it does no harm."""
     files: Dict[Any, _File] = {}
+    before = files
     while True:
-        started, listed = time.monotonic(), _listed(folders)
-        pause, before, files = max(POLL, 4 * (time.monotonic() - started)), files, {}
+        started = time.monotonic()
+        try:
+            listed = _listed(folders)
+        except FileNotFoundError:  # a folder below was taken away while it was being listed
+            if all(map(os.path.isdir, folders)):
+                continue
+            raise
+        pause = max(POLL, 4 * (time.monotonic() - started))
+        # A file that is moved while the folder is being listed can be missing from that one listing.
+        missed = {identity: file for identity, file in before.items() if identity not in files}
+        before, files = files, {}
         for stamp, path, identity in sorted(listed, key=lambda each: (each[0][1], each[1])):
             file, now = files.get(identity) or before.get(identity), time.monotonic()
+            if file is None and identity in missed and missed[identity].stamp == stamp:
+                file = missed[identity]
             if file is None or file.stamp != stamp:
                 file = _File(stamp, now, now + QUIET, file.digest if file else "")
             elif file.due <= started:

@@ -75,11 +75,15 @@ def require_outside(folder: Path, sources: Iterable[Path], what: str) -> None:
         raise KdedgeError(f"{folder} holds {what}. Write to another folder.")
 
 
-def require_apart(folder: Path, data: PathLike) -> None:
+def require_apart(folder: Path, *images: Optional[PathLike]) -> None:
     """Its plots and pictures would be taken for photos, and a folder of them for a class."""
-    inside = Path(data).is_dir() and Path(data).resolve() in (folder.resolve(), *folder.resolve().parents)
-    if inside and not any(name.startswith(".") for name in folder.resolve().relative_to(Path(data).resolve()).parts):
-        raise KdedgeError(f"{as_text(folder)} is among the images in {as_text(data)}. Write to a folder outside them.")
+    place = folder.resolve()
+    for data in (Path(data) for data in images if data and os.path.isdir(data)):
+        inside = data.resolve() in (place, *place.parents)
+        if inside and not any(name.startswith(".") for name in place.relative_to(data.resolve()).parts):
+            raise KdedgeError(
+                f"{as_text(folder)} is among the images in {as_text(data)}. Write to a folder outside them."
+            )
 
 
 def remove(paths: Iterable[Path]) -> None:

@@ -56,6 +56,19 @@ def test_nothing_is_written_among_the_images(small, tmp_path, command, out):
     assert content(tmp_path) == before
 
 
+@pytest.mark.parametrize("flag", ["--images", "--unlabelled"])
+@pytest.mark.parametrize("command", ["run", "distill", "tune"])
+def test_nothing_is_written_among_a_tables_images_or_the_unlabelled_ones(small, tmp_path, capsys, command, flag):
+    rows = ["path,label"]
+    for name in ("defect", "good"):
+        write_class(tmp_path / "photos" / name, 12, name == "defect")
+        rows += [f"photos/{name}/{number:03}.png,{name}" for number in range(12)]
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    before, places = content(tmp_path), ["-o", str(tmp_path / "photos/out"), flag, str(tmp_path / "photos")]
+    assert main([command, str(tmp_path / "labels.csv"), *places, *flags(small)]) == 2
+    assert "among the images" in capsys.readouterr().err and content(tmp_path) == before
+
+
 def test_a_full_disk_leaves_the_old_bundle_and_a_new_one_keeps_the_users_files(
     exported, trained, tmp_path, monkeypatch
 ):
@@ -179,6 +192,18 @@ def test_output_that_cannot_be_written_is_an_error(exported, parts, redirection)
     command = f'"$0" -m kdedge bench "$1" "$2" --duration=0.001 --min-fps=1 {redirection}'
     done = subprocess.run(["sh", "-c", command, sys.executable, exported, parts], stderr=subprocess.PIPE)
     assert done.returncode == 2 and b"Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("command", ["predict", "bench"])
+def test_a_reader_that_has_gone_is_an_error(exported, parts, command):
+    reading, writing = os.pipe()
+    os.close(reading)
+    brief = ["--duration=0.001"] * (command == "bench")
+    done = subprocess.run(
+        [sys.executable, "-m", "kdedge", command, exported, parts, *brief], stdout=writing, stderr=subprocess.PIPE
+    )
+    os.close(writing)
+    assert done.returncode == 2 and done.stderr.endswith(b"Broken pipe\n")
 
 
 def test_control_characters_in_names_break_no_record(exported, small, tmp_path, capsys):

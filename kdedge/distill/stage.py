@@ -54,8 +54,8 @@ def distill(
 @contextmanager
 def opened(data: PathLike, folder: Path, resume: bool, overwrite: bool, stated: dict[str, Any]) -> Iterator[DataModule]:
     """Own the folder, and plan a new run in it or pick up the one that is there."""
-    require_apart(folder, data)
     stated = named(stated, Settings, "distill")
+    require_apart(folder, data, stated.get("images"), stated.get("unlabelled"))
     asked = Settings(**stated) if not (resume and is_run(folder)) else None
     first = Device(str(stated.get("device", "auto")))
     if not first.leads:

@@ -59,7 +59,7 @@ def shrink(
     if not ((goal.max_drop or 0) >= 0 and (target_fps is None or target_fps > 0) and budget >= 0):
         raise KdedgeError("--max-drop and --budget cannot be negative, and --target-fps must be above 0.")
     require_outside(folder, [source.folder], "the run to shrink")
-    require_apart(folder, source.source)
+    require_apart(folder, source.source, settings.images, settings.unlabelled)
     device = device or ("cpu" if settings.device == "cpu" else "auto")
     origin = sha256(weights_file(source.folder, source.best_role()).read_bytes())
     resume = resume or timings is not None

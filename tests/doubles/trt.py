@@ -39,15 +39,15 @@ LIFETIMES = {
 
 
 def onnx_network(graph):
-    """Each tensor's shape, and the function from input to output."""
+    """Each tensor's shape, the input's first, and the function from the input to a list of outputs."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    source, result = session.get_inputs()[0], session.get_outputs()[0]
-    return [(source.name, source.shape), (result.name, result.shape)], lambda x: session.run(None, {source.name: x})[0]
+    tensors = [(each.name, each.shape) for each in session.get_inputs() + session.get_outputs()]
+    return tensors, lambda pixels: session.run(None, {tensors[0][0]: pixels})
 
 
 def unbuildable_depthwise(graph):
@@ -178,6 +178,8 @@ def make_tensorrt(release, cuda, network=onnx_network):
                 self._errors.append("no importer for HardSwish")
             if version < (9, 0) and b"QuantizeLinear" in model and b"graph_input_cast" in model:
                 self._errors.append("the scales of Q and DQ must be float")
+            if version < (9, 0) and b'"\x04Clip' in model and b"graph_input_cast" in model:
+                self._errors.append("Clip's bounds would be read as float32")  # the real parser does not notice
             self._errors += [bench.parse_error] if bench.parse_error else []
             self._network.graph = None if self._errors else model
             return not self._errors
@@ -290,11 +292,12 @@ def make_tensorrt(release, cuda, network=onnx_network):
             return bool(fail(engine._logger, "the launch failed"))
 
         def run():
-            pixels = np.empty(engine._tensors[1][1], np.float32)
-            cuda.memcpy_dtoh(pixels, addresses[1])
+            pixels = np.empty(engine._tensors[-1][1], np.float32)
+            cuda.memcpy_dtoh(pixels, addresses[-1])
             time.sleep(bench.delay.get(engine._precision, 0))
-            logits = engine._compute(pixels) + bench.distort.get(engine._precision, 0)
-            cuda.memcpy_htod(addresses[0], logits.astype(np.float32))
+            for values, (name, _), address in zip(engine._compute(pixels), engine._tensors[-2::-1], addresses[-2::-1]):
+                fault = bench.distort.get(engine._precision if name == "logits" else name, 0)
+                cuda.memcpy_htod(address, (values + fault).astype(np.float32))
 
         if hasattr(cuda, "streams"):
             time.sleep(bench.launch_seconds)  # what the host spends on each kernel, and a CUDA graph saves

@@ -1,10 +1,14 @@
 """kdedge.pyz on an emulated Cortex-A57, the original Nano's processor, against this machine's answers."""
 
 import json
+import shutil
 import sys
 
+import cv2
+import numpy as np
 import pytest
 
+from kdedge.edge.parts.signature import texture_distance
 from kdedge.export import export
 from kdedge.files import read_json
 from tests.device import installed, run
@@ -21,6 +25,13 @@ def digests(frame):
     return [sha256(array.tobytes()) for array in [frame, *inputs]]
 
 print(json.dumps([platform.machine(), {path: digests(read_image(path)) for path in sys.argv[1:]}]))
+"""
+SIGNATURES = """
+import sys, numpy
+from kdedge.edge.images.decode import read_image
+from kdedge.edge.parts.signature import signatures, thumbnail
+
+numpy.savez("signatures", *signatures(numpy.array([thumbnail(read_image(path)) for path in sys.argv[1:]])))
 """
 
 
@@ -51,6 +62,13 @@ def test_decoding_and_the_pixel_path_give_the_same_bytes(both, pictures):  # noq
     assert there == here
 
 
+def test_part_signatures_differ_by_far_less_than_saving_a_photo_again_does(both, pictures, parts, tmp_path):  # noqa: F811
+    both("-c", SIGNATURES, *pictures.iterdir(), *parts.glob("test/*/*"))
+    here, there = (list(np.load(tmp_path / name / "signatures.npz").values()) for name in ("here", "arm"))
+    assert texture_distance(here[0], there[0]).max() < 0.01
+    assert there[1] == pytest.approx(here[1], abs=1e-3)
+
+
 def test_a_trained_model_gives_the_same_answers_and_the_same_verdict(both, bundle, parts, tmp_path):
     pyz = bundle / "kdedge.pyz"
     answers = [text.splitlines() for text in both(pyz, "predict", bundle, parts / "test", "--json")]
@@ -58,9 +76,12 @@ def test_a_trained_model_gives_the_same_answers_and_the_same_verdict(both, bundl
     for here, there in zip(*(map(json.loads, lines) for lines in answers), strict=True):
         assert [there[key] for key in ("label", "accepted")] == [here[key] for key in ("label", "accepted")]
         assert there["probabilities"] == pytest.approx(here["probabilities"], abs=1e-4)
-    both(pyz, "bench", bundle, parts, "--min-accuracy", "50", "--duration", "0.05", "--report", "report.json")
+    data = shutil.copytree(parts / "test", tmp_path / "data")
+    for path in sorted(parts.glob("train/good/*"))[:3]:  # only their signatures show that the model has seen these
+        cv2.imwrite(str(data / "good" / f"{path.stem}.jpg"), cv2.imread(str(path), cv2.IMREAD_GRAYSCALE))
+    both(pyz, "bench", bundle, data, "--min-accuracy", "50", "--duration", "0.05", "--report", "report.json")
     here, there = (read_json(tmp_path / name / "report.json") for name in ("here", "arm"))
-    assert (there["verdict"], there["machine"]["machine"]) == ("PASS", "aarch64")
+    assert (there["verdict"], there["images"], there["machine"]["machine"]) == ("PASS", 20, "aarch64")
     for key in ("verdict", "accuracy", "images", "release_id", "data"):
         assert there[key] == here[key]
     assert there["checks"] == [pytest.approx(check) for check in here["checks"]]

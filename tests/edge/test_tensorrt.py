@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import shutil
 import signal
 import sys
 import time
@@ -16,12 +17,13 @@ from kdedge.cli import main
 from kdedge.edge import board
 from kdedge.edge.backends import engines, trt_session
 from kdedge.edge.images.pixels import Preprocess
-from kdedge.export import build_engine, engine, engine_plan
+from kdedge.export import build_engine, engine, engine_plan, export
 from kdedge.export.bundling.qdq import Quantiser
 from kdedge.files import read_json, sha256, write_json
 from tests.device import full_bundle, parts, plug_in, write_files
 from tests.doubles.cuda import NANO, ORIN
 from tests.export.test_graphs import PIXELS, separable
+from tests.photos import photo
 from tests.tiny import tiny_bundle
 
 RELEASES = ["8.0.1.6", "8.2.1.9", "8.5.2.2", "8.6.2", "10.3.0", "10.16.1", "11.4.0"]
@@ -323,3 +325,23 @@ def test_a_cuda_graph_that_fails_differs_or_is_slower_is_not_used(monkeypatch, b
         library.launches = 0
         assert [classifier.predict(frame).label for frame in (DARK, BRIGHT)] == ["defect", "good"]
     assert (library.launches, library.graphs) == (0, {})
+
+
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    return export(trained.folder, tmp_path_factory.mktemp("exported") / "bundle", "student", int8=True).folder
+
+
+@pytest.mark.parametrize("release", ["8.0.1.6", "8.5.2.2", "10.3.0", "11.4.0"])
+def test_a_trained_models_engines_give_both_outputs_and_are_checked_on_both(monkeypatch, exported, tmp_path, release):
+    bundle, bench = shutil.copytree(exported, tmp_path / "bundle"), plug_in(monkeypatch, release, ORIN)
+    bench.launch_seconds = 0.002
+    for precision in ("fp32", "fp16", "int8"):
+        build_engine(bundle, precision)
+        gpu, cpu = (Classifier(bundle, backend, precision, 1) for backend in ("tensorrt", "onnxruntime"))
+        pixels = gpu.prepare(photo(0))[0]
+        for found, expected in zip(gpu.infer(pixels), cpu.infer(pixels)):
+            assert found == pytest.approx(expected, rel=0.05, abs=0.05)
+    bench.distort["distance"] = np.inf
+    with pytest.raises(KdedgeError, match="`distance` is off"):
+        Classifier(bundle)

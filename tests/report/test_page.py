@@ -80,6 +80,19 @@ def test_the_page_in_chromium(tmp_path, data, monkeypatch):
     assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())) <= 7
 
 
+@pytest.mark.parametrize("kinds, rows, notes", [(2, 2, 2), (10, 10, 0), (30, 0, 0)])
+def test_however_many_checks_there_are_little_comes_before_the_signature(tmp_path, monkeypatch, kinds, rows, notes):
+    Device(monkeypatch)
+    names = [f"kind{number}" for number in range(kinds)]
+    bundle = tiny_bundle(tmp_path / "bundle", ["good", *names], weight=[[0.1]] + [[0]] * kinds, bias=[0] * (kinds + 1))
+    limits = Limits(max_escape_of=dict.fromkeys(names, 1), product="Cell M6", line="Line 3")
+    bench(bundle, photos(tmp_path / "parts", good=[BRIGHT]), limits, report=tmp_path / "report.json")
+    sheet, rest = report(tmp_path).read_text(encoding="utf-8").split('<div class="signature">')
+    assert all(text in sheet for text in ("Cell M6", "Line 3", "Speed was not gated", f"Escapes of {names[-1]}"))
+    assert (sheet.count('class="chip '), sheet.count("It takes 299")) == (rows, notes)
+    assert (sheet + rest).count("It takes 299") == kinds
+
+
 def test_a_run_gets_its_plots_and_a_page_with_the_worst_escape_first(tmp_path, data, monkeypatch, capsys):
     run = tiny_run(tmp_path / "run", data, monkeypatch)
     assert main(["report", str(run)]) == 0 and capsys.readouterr().out == f"{run / 'report.html'}\n"

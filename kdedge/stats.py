@@ -58,11 +58,11 @@ def errors_allowed(trials: int, limit: float, confidence: float = 95.0) -> int:
     return _first(lambda errors: not _proves(errors, trials, limit, confidence), 0, trials) - 1
 
 
-def trials_to_settle(errors: int, trials: int, limit: float, confidence: float = 95.0) -> Optional[int]:
+def trials_to_settle(errors: float, trials: int, limit: float, confidence: float = 95.0) -> Optional[int]:
     """How many trials in all would prove `limit` if errors kept their rate; None where no number would."""
 
     def enough(total: int) -> bool:
-        return _proves(-(-errors * total // max(trials, 1)), total, limit, confidence)
+        return _proves(math.ceil(errors * total / max(trials, 1)), total, limit, confidence)
 
     return _first(enough, trials + 1, MOST_TRIALS) if enough(MOST_TRIALS) else None
 

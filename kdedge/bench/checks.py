@@ -151,7 +151,9 @@ def _settling(check: Check, rate: Rate, allowed: float, confidence: float, kind:
     if check.verdict != INCONCLUSIVE:
         return check
     parts, images, more = rate.parts, rate.images, None
-    total = trials_to_settle(rate.part_errors, parts, allowed, confidence)
+    # Not the bound's count, which is rounded up: among a few parts, one wrong photo would pass for a high rate.
+    errors = max(rate.errors * parts / max(images, 1), rate.part_errors - 1)
+    total = trials_to_settle(errors, parts, allowed, confidence)
     notes = [f"{parts} {kind}parts prove only {amount(check.bound, '%')}." if images else f"No {kind}part counts."]
     if allowed == 0 and confidence:
         notes.append("No number of parts proves a perfect rate.")
@@ -161,7 +163,8 @@ def _settling(check: Check, rate: Rate, allowed: float, confidence: float, kind:
         more = math.ceil((total - parts) * (images / parts if parts else 1))
         pace = "at the same rate of errors" if rate.errors else "without an error"
         notes.append(f"It takes {total} {pace}: {more} more images, of new {kind}parts.")
-    if report.scores.unfamiliar and check.name.startswith("max_escape"):
+    kinds = [entry for entry in report.scores.per_class if check.name in ("max_escape", f"max_escape.{entry.name}")]
+    if any(entry.escape and entry.escape.images < entry.images for entry in kinds):
         notes.append("Defects that were rejected as unfamiliar do not count: photograph them as the line will.")
     return check._replace(more_images=more, note=" ".join(filter(None, [*notes, report.data.group_advice])))
 

@@ -92,6 +92,20 @@ def test_thirty_defects_cannot_prove_one_percent(bundle, tmp_path):
     assert bench(bundle, photos(data, defect=[DARK] * 299), Limits(max_escape=1))["verdict"] == "PASS"
 
 
+def test_one_wrong_photo_among_few_parts_asks_for_more_parts_and_not_for_a_better_model(bundle, tmp_path):
+    data = photos(tmp_path / "data", defect=[BRIGHT] + [DARK] * 19, good=[BRIGHT])
+    save(data / "good/deep.png", photo(BRIGHT) * np.uint16(257))
+    (check, *_) = bench(bundle, data, Limits(max_escape=30), selection=Selection(r"^(..)"))["checks"]
+    assert (check["verdict"], check["observed"], check["more_images"]) == ("INCONCLUSIVE", 5, (14 - 2) * 10)
+    assert "better model" not in check["note"] and "unfamiliar" not in check["note"]
+
+
+def test_a_rate_just_under_its_limit_asks_for_a_better_model(bundle, tmp_path):
+    data = photos(tmp_path / "data", defect=[BRIGHT] * 3 + [DARK] * 27, good=[BRIGHT])
+    (check,) = bench(bundle, data, Limits(max_escape=10.5))["checks"]
+    assert check["more_images"] is None and "only a better model will do" in check["note"]
+
+
 def test_a_set_without_defects_proves_nothing_about_escapes(bundle, tmp_path):
     report = bench(bundle, photos(tmp_path / "data", good=[BRIGHT] * 5), Limits(max_escape=50, confidence=0))
     assert report["verdict"] == "INCONCLUSIVE" and report["checks"][0]["observed"] is None

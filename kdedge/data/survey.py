@@ -90,7 +90,8 @@ def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier 
         samples.append(Sample(file, label, split, item.group, part, each.file_hash, each.pixel_hash, leaked))
     if parts.unsettled:
         problems.append(group_advice(parts.unsettled, [item.name for item in items]))
-    problems += _class_problems(classes, samples)
+    else:  # splits of parts that ran together would give a false cause
+        problems += _class_problems(classes, samples)
     return Survey(
         Path(data).absolute(), listing, classes, samples, infos, thumbnails, parts, made, unreadable, problems
     )

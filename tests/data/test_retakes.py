@@ -124,7 +124,7 @@ def test_the_frames_of_a_clip_stay_in_one_split(tmp_path):
 
 
 def test_too_few_clips_stop_and_are_given_a_pattern_that_fits(tmp_path):
-    (problem,) = (each for each in audit(write_clips(tmp_path, 4))["problems"] if "--group" in each)
+    (problem,) = audit(write_clips(tmp_path, 4))["problems"]
     pattern = re.search(r"such as --group '(.*?)'", problem)[1]
     assert {sample.part for sample in survey(tmp_path, Selection(pattern)).samples} == {f"clip{n}" for n in range(4)}
 

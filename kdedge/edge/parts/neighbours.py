@@ -39,6 +39,7 @@ def near_pairs(thumbnails: np.ndarray, known: Signatures, own_cells: np.ndarray)
     mask = np.packbits(own_cells).view(np.uint64)
     search = _compare_all if count * len(targets.texture) <= EVERY_PAIR else _compare_sorted
     found: List[Pairs] = []
+    moved = _moved_distances(targets.texture[:count], own_cells)
     for turn in range(TURNS):
         queries = signatures(thumbnails, turn) if turn else targets.at(np.arange(count))
         first, second = search(queries, targets)
@@ -51,8 +52,9 @@ def near_pairs(thumbnails: np.ndarray, known: Signatures, own_cells: np.ndarray)
             own = _own_distance(one & mask, other & mask, own_cells.sum())
             if not turn:
                 next_to = second == first - 1
-                own[next_to] = np.minimum(own[next_to], _moved_distance(one[next_to], other[next_to], own_cells))
-            shape = shape_distance(turned(thumbnails[first], turn), targets.sketch[second])
+                own[next_to] = np.minimum(own[next_to], moved[second[next_to]])
+            asked, which = np.unique(first, return_inverse=True)
+            shape = shape_distance(turned(thumbnails[asked], turn), which, targets.sketch[second])
             found.append(Pairs(first, second, texture_distance(one, other), own, shape))
     return Pairs(*map(np.concatenate, zip(*found))) if found else Pairs(*np.zeros((5, 0), np.int64))
 
@@ -107,18 +109,21 @@ def _own_distance(first: np.ndarray, second: np.ndarray, cells: int) -> np.ndarr
     return np.where(fewest >= max(cells / 3, 60), texture_distance(first, second), 1.0)
 
 
-def _moved_distance(first: np.ndarray, second: np.ndarray, own_cells: np.ndarray) -> np.ndarray:
-    """The least `_own_distance` with one photo moved by whole cells, as from frame to frame of a clip."""
-    signs = [cell_signs(each)[:, own_cells].astype(np.float32) for each in (first, second)]
-    planes = np.zeros((3, len(first), CELLS), np.float32)
-    planes[0][:, own_cells], planes[1][:, own_cells], planes[2] = 2 * signs[0] - 1, 2 * signs[1] - 1, own_cells
+def _moved_distances(texture: np.ndarray, own_cells: np.ndarray) -> np.ndarray:
+    """From each photo to the next, the least `_own_distance` with one moved by whole cells, as in a clip."""
     size, moves = (SIDE + REACH, SIDE + REACH), np.arange(-REACH, REACH + 1)
 
-    def correlation(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        one, other = (np.fft.rfft2(each.reshape(-1, SIDE, SIDE), size) for each in (one, other))
-        return np.fft.irfft2(one * other.conj(), size)[:, moves][:, :, moves]
+    def spectra(cells: np.ndarray) -> np.ndarray:
+        return np.fft.rfft2(cells.reshape(-1, SIDE, SIDE), size)
 
-    overlap = np.maximum(correlation(planes[2][:1], planes[2][:1]), CELLS / 4)
-    best = (correlation(planes[0], planes[1]) / overlap).max(axis=(1, 2)) if len(first) else np.zeros(0)
-    textured = np.minimum(signs[0].sum(axis=1), signs[1].sum(axis=1)) >= own_cells.sum() / 3
-    return np.where(textured, (1 - best) / 2, 1.0)
+    def correlation(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.fft.irfft(np.fft.ifft(one * other.conj(), axis=1)[:, moves], size[1])[:, :, moves]
+
+    own, found = own_cells.astype(np.float32), [np.zeros(0)]
+    overlap = np.maximum(correlation(spectra(own), spectra(own)), CELLS / 4)
+    for start in range(0, len(texture) - 1, _CHUNK // 16):
+        signs = cell_signs(texture[start : start + _CHUNK // 16 + 1]) * own
+        both, textured = spectra(2 * signs - own), signs.sum(axis=1) >= own.sum() / 3
+        best = (correlation(both[1:], both[:-1]) / overlap).max(axis=(1, 2))
+        found.append(np.where(textured[1:] & textured[:-1], (1 - best) / 2, 1.0))
+    return np.concatenate(found)

@@ -76,10 +76,13 @@ def texture_distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return 1 - 2 * shared / np.maximum(total, 1)
 
 
-def shape_distance(thumbnails: np.ndarray, sketches: np.ndarray) -> np.ndarray:
-    """The share of each sketch's contrast that the thumbnail cannot explain, when slightly shifted or lit otherwise."""
-    cells = thumbnails.reshape(-1, CELLS).astype(np.float32) + 1
-    ways = _unit(np.stack([cells.dot(each) for each in _projections()], axis=1).astype(np.float64))
+def shape_distance(thumbnails: np.ndarray, which: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+    """The share of each sketch's contrast that a thumbnail cannot explain, when slightly shifted or lit otherwise.
+
+    `which` has the thumbnail's index for each sketch.
+    """
+    cells = np.ascontiguousarray(thumbnails, np.float32).reshape(-1, CELLS) + 1
+    ways = _unit(np.stack([cells.dot(each) for each in _projections()], axis=1).astype(np.float64))[which]
     target = _unit(sketches.astype(np.float64))[:, :, None]
     products = np.matmul(ways, target)
     weights = np.linalg.solve(np.matmul(ways, ways.transpose(0, 2, 1)) + 1e-6 * np.eye(ways.shape[1]), products)

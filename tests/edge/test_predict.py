@@ -191,7 +191,8 @@ def start(request, bundle):
 
 def test_each_path_on_standard_input_is_answered_before_the_next(start, tmp_path):
     process, next_line = start("-")
-    for path, accepted in ((save(tmp_path / "划痕 1.png", photo(BRIGHT)), True), (tmp_path / "missing.png", False)):
+    unreadable = [(tmp_path / name, False) for name in ("missing.png", "a.png\0")]
+    for path, accepted in (*unreadable, (save(tmp_path / "划痕 1.png", photo(BRIGHT)), True)):
         process.stdin.write(bytes(path) + b"\r\n\n")
         process.stdin.flush()
         line = next_line()

@@ -31,6 +31,8 @@ def read_file(path: PathLike) -> bytes:
             return file.read()
     except OSError as error:
         raise UnreadableImage(path, str(error.strerror).lower()) from None
+    except ValueError as error:  # a NUL in the path, as a C program may send it
+        raise UnreadableImage(path, str(error)) from None
 
 
 def decode(content: bytes, path: PathLike) -> np.ndarray:

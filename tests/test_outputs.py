@@ -162,6 +162,7 @@ def test_overwrite_deletes_only_the_runs_own_files(trained, parts, small, tmp_pa
         (folder / name).write_text("mine")
     quick = small | {"epochs": 1, "teacher_epochs": 1, "baseline": False}
     distill(parts, folder, overwrite=True, **quick)
+    assert [name for name in mine if (folder / name).exists()] == mine
     with pytest.raises(KdedgeError, match="teacher2.safetensors"):
         distill(parts, folder, overwrite=True, **quick | {"teacher": ["test_resnet"] * 2})
     assert [(folder / name).read_text() for name in mine] == ["mine"] * 4

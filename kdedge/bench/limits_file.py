@@ -13,6 +13,7 @@ MAX_BYTES = 1 << 16
 _EDGE = " \t\u00a0\"',;|"  # quotes and empty cells
 _HEADING = re.compile(r"\[limits\]|sep=.?|(limit|key|name|setting)s?\W+value", re.IGNORECASE)
 _LAYOUT = " Begin a title or note with #. A table has just two columns, key and then value."
+_COMMENT = re.compile(r"^#|\s#(?!\w*\d)")  # but "Line #3" is a name
 _PAIR = re.compile(r"([^=:,;|\t]+)[=:,;|\t](.*)")
 
 
@@ -23,7 +24,7 @@ def read_limits(*paths: PathLike) -> Limits:
         if os.path.isfile(path) and os.path.getsize(path) > MAX_BYTES:
             raise KdedgeError(f"{as_text(path)} is not a limits file: it is larger than {MAX_BYTES >> 10} kB.")
         for number, line in enumerate(read_text(path).splitlines(), 1):
-            line = re.split(r"(?:^|\s)#", line.strip(_EDGE))[0].strip(_EDGE)
+            line = _COMMENT.split(line.strip(_EDGE))[0].strip(_EDGE)
             if not line or _HEADING.fullmatch(line):
                 continue
             try:

@@ -76,6 +76,12 @@ def test_limits_from_python_are_checked_too(values):
         Limits(**values)
 
 
+def test_a_number_sign_in_a_name_is_no_comment(tmp_path):
+    (tmp_path / "limits").write_text("#1 of 2\nproduct = Housing #A7 # the new one\nline = Line #3\nmin_fps = 15 #fast")
+    found = read_limits(tmp_path / "limits")
+    assert (found.product, found.line, found.min_fps) == ("Housing #A7", "Line #3", 15)
+
+
 def test_a_flag_overrides_its_line_of_the_documented_file(tmp_path):
     page = (Path(__file__).parents[2] / "docs/gate.md").read_text(encoding="utf-8")
     (tmp_path / "limits").write_text(re.search(r"```ini\n(.*?)```", page, re.S)[1])

@@ -1,8 +1,8 @@
-"""What each loss and method earns over the same network trained alone.
+"""What each loss and method earns the whole network, over the same network trained alone.
 
 python bench/ablation.py DATA WORK [--seeds N] [--jobs N] [--rows REGEX] [--case NAME] [options of kdedge distill]
 
-WORK may be that of bench/accuracy.py, whose runs are the default row here. All rows share that teacher.
+WORK may be that of `bench/accuracy.py --head whole`, whose runs are the default row here. All rows share that teacher.
 """
 
 import argparse
@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--rows", default="", help="besides the default row, only those whose names match this")
     parser.add_argument("--case", help="the name to store the figures under (default: DATA's)")
     args, options = parser.parse_known_args()
+    options.append("--head=whole")
     first = distilled(args.data, args.work / "seed0", "--seed=0", *options).folder
     taught = ["--teacher", first]
     rows = {DEFAULT: taught}

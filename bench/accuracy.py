@@ -1,6 +1,6 @@
 """Accuracy of teacher, baseline and student over student seeds, with the paired interval of the gain.
 
-python bench/accuracy.py DATA WORK [--seeds N] [--case NAME] [options of kdedge distill]
+python bench/accuracy.py DATA WORK [--seeds N] [--baselines N] [--case NAME] [options of kdedge distill]
 
 Seed 0 is the plain command, and later seeds reuse its teacher. Runs are kept in WORK, and resumed from there.
 """
@@ -45,6 +45,13 @@ def scored(runs: list[Run], role: str) -> dict[str, Any]:
     figures |= {
         name: [getattr(entry, name) for entry in entries] for name in ("val_acc", "test_acc", "test_auc", "seconds")
     }
+    if runs[0].good:  # at a threshold of 0.5, the same for each network
+        defective = runs[0].rule.defective(runs[0].labels("test"))
+        accepted = np.array([run.rule.accepted(run.logits(role, "test")) for run in runs])
+        figures["escapes"], figures["false_rejects"] = (
+            100 * accepted[:, defective].mean(),
+            100 * (~accepted[:, ~defective]).mean(),
+        )
     return figures | {"mean_test_acc": 100 * right(runs, role).mean()}
 
 
@@ -59,15 +66,18 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--baselines", type=int, default=3, help="how many of the seeds train a baseline too")
     parser.add_argument("--case", help="the name to store the figures under (default: DATA's)")
     args, options = parser.parse_known_args()
     runs = []
     for seed in range(args.seeds):
         teacher = ["--teacher", args.work / "seed0"] if seed and "--teacher" not in options else []
-        runs.append(distilled(args.data, args.work / f"seed{seed}", f"--seed={seed}", *teacher, *options))
-    figures = {role: scored(runs, role) for role in runs[0].summary().networks}
+        alone = ["--no-baseline"] * (seed >= args.baselines)
+        runs.append(distilled(args.data, args.work / f"seed{seed}", f"--seed={seed}", *teacher, *alone, *options))
+    trained = {role: runs[: args.baselines] if role == "baseline" else runs for role in runs[0].summary().networks}
+    figures = {role: scored(own, role) for role, own in trained.items()}
     if "baseline" in figures:
-        figures["gain"] = gain(runs, right(runs, "baseline"))
+        figures["gain"] = gain(runs, right(trained["baseline"], "baseline"))
     figures["gpu_mb"] = runs[0].summary().gpu_mb
     paths = ("weights", "teacher")
     figures["settings"] = {name: value for name, value in vars(runs[0].settings).items() if name not in paths}

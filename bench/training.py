@@ -129,6 +129,7 @@ def time_kdedge(
 ) -> dict[str, Any]:
     options = [f"--{name}={value}" for name, value in (stated | {"weights": teacher.settings.weights}).items() if value]
     command = ["-m", "kdedge", "distill", teacher.source, "-o", folder, "--teacher", teacher.folder, "--no-baseline"]
+    command.append("--head=whole")  # the network that the peers train
     seconds, _ = timed(*command, *options, env=os.environ | {"KDEDGE_CACHE": str(cache)}, timeout=timeout)
     summary = Run(folder).summary()
     accuracy = {name: getattr(summary.student, name) for name in ("val_acc", "test_acc")}

@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -14,6 +15,14 @@ def cache_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
     os.environ["KDEDGE_CACHE"] = str(folder)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def logger():
+    """A command logs to the standard error of the test that ran it, which is closed afterwards."""
+    yield
+    log = logging.getLogger("kdedge")
+    log.handlers, log.propagate = [], True
 
 
 @pytest.fixture(scope="session")

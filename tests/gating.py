@@ -1,6 +1,7 @@
 """Photos, a clock and a run for the tests of the gate. All go with the default bundle of tests/tiny.py."""
 
 from itertools import count
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -74,10 +75,13 @@ class Device:
 class Brightness:
     """A run's network that calls a frame good when it is brighter than `edge`."""
 
-    preprocess = Preprocess(16, 16, 1)
+    preprocess, has_map = Preprocess(16, 16, 1), False
 
     def __init__(self, edge, classes):
         self._edge, self._classes = edge, classes
+
+    def features(self, pixels):
+        return SimpleNamespace(logits=self(pixels))
 
     def __call__(self, pixels):
         lead = (pixels.mean((1, 2, 3)) - self._edge)[:, None] / 10

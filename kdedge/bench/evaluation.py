@@ -50,7 +50,7 @@ class Evaluation:
         tests = [item for item in items if item.split == "test"]
         self._items, self._others = tests or items, [item for item in items if tests and item.split != "test"]
         try:
-            indices = match_classes((item.label for item in self._items), kinds, as_text(data))
+            indices = match_classes((item.label for item in self._items), kinds, as_text(data), manifest.good_only)
         except KdedgeError as error:
             hint = " To score a new kind of defect on accept or reject alone, name it with --new-defect."
             raise KdedgeError(str(error) + hint * bool(manifest.good)) from None

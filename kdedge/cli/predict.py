@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from kdedge.edge.feeds.watch import Arrival
 
 log = logging.getLogger(__name__)
+DRAWN_SIDE = 800
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object to a line, as video always does")
     parser.add_argument("--watch", action="store_true", help="go on with each new image in the folders, until Ctrl-C")
     parser.add_argument("--keep", metavar="FOLDER", help="save rejected, unfamiliar and borderline frames there")
+    parser.add_argument("--draw", metavar="FOLDER", help="save rejected frames there, with the defect map and its box")
     parser.add_argument(
-        "--keep-mb", type=float, default=1000, metavar="N", help="until it holds this much (default: 1000)"
+        "--keep-mb", type=float, default=1000, metavar="N", help="until each holds this much (default: 1000)"
     )
     shared.add_backend(parser)
 
@@ -45,6 +47,7 @@ def main(args: argparse.Namespace) -> int:
     from kdedge.edge.classifier import Classifier
     from kdedge.edge.feeds.keep import Keeper
     from kdedge.edge.feeds.stream import Frame, Stream, is_stream
+    from kdedge.edge.locate import draw, picture
 
     _check(args)
     streams = list(filter(is_stream, args.sources))
@@ -58,6 +61,9 @@ def main(args: argparse.Namespace) -> int:
     with ExitStack() as stack:
         classifier = stack.enter_context(Classifier(args.bundle, args.backend, args.precision, args.threads))
         keeper = args.keep and stack.enter_context(Keeper(args.keep, args.keep_mb, classifier.threshold))
+        drawer = args.draw and stack.enter_context(Keeper(args.draw, args.keep_mb, classifier.threshold))
+        if drawer and not classifier.bundle.manifest.has_map:
+            raise KdedgeError("--draw needs a model with a map head, which `kdedge distill --good CLASS` trains.")
         for name, each in _feed(args, sources):
             more = {"frame": each.number, "dropped": each.dropped} if isinstance(each, Frame) else {}
             try:
@@ -73,6 +79,12 @@ def main(args: argparse.Namespace) -> int:
             if keeper and prediction.label is not None:
                 image, suffix = (each.image, ".png") if isinstance(each, Frame) else (each.content, Path(name).suffix)
                 keeper.offer(image, suffix, prediction)
+            if drawer and prediction.where and prediction.defect_map is not None:
+                frame, stem = (
+                    (each.image, str(each.number)) if isinstance(each, Frame) else (each.whole(), Path(name).stem)
+                )
+                photo = picture(frame, classifier.bundle.preprocess, DRAWN_SIDE)
+                drawer.offer(draw(photo, prediction.defect_map, True), ".jpg", prediction, stem[:60])
     return status
 
 
@@ -82,8 +94,10 @@ def _check(args: argparse.Namespace) -> None:
     for source in args.sources:
         if args.watch and not os.path.isdir(source):
             raise KdedgeError(f"--watch follows folders, and {as_text(source)} is none.")
-        if args.keep:
-            require_apart(Path(args.keep), source)
+        for folder in filter(None, [args.keep, args.draw]):
+            require_apart(Path(folder), source)
+    if args.keep and args.draw:  # drawn frames must never be trained on
+        require_apart(Path(args.draw), args.keep)
 
 
 def _feed(
@@ -117,7 +131,8 @@ def _images(source: str) -> List[str]:
 
 def _show_json(source: str, prediction: "Prediction", **more: Any) -> None:
     time = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-    print(json.dumps({"path": as_text(source), **prediction._asdict(), "time": time, **more}), flush=True)
+    fields = {name: value for name, value in prediction._asdict().items() if name != "defect_map"}
+    print(json.dumps({"path": as_text(source), **fields, "time": time, **more}), flush=True)
 
 
 def _show_text(source: str, prediction: "Prediction", **_: Any) -> None:

@@ -14,7 +14,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
         "--group", type=as_text, metavar="REGEX", help=r"finds the part or lot in a file name, such as '(lot\d+)_'"
     )
     group.add_argument("--exclude", type=as_text, action="append", metavar="GLOB", help="leave out these files")
-    group.add_argument("--skip-masks", action="store_true", default=None, help="leave out annotation masks")
+    group.add_argument("--skip-masks", action="store_true", default=None, help="as in training; masks are never scored")
     group.add_argument("--images", metavar="FOLDER", help="where a CSV file's images are, if not where it says")
 
 

@@ -23,7 +23,7 @@ def audit(
     data: PathLike, selection: Selection = Selection(), good: Sequence[str] = (), one_camera: bool = False, **shape: Any
 ) -> dict[str, Any]:
     """`shape` takes size, roi, defect_px and white_level, as `distill` does."""
-    found = survey(data, selection)
+    found = survey(data, selection, good=good)
     found.problems += confounds(found, shape.get("white_level"), one_camera)
     return describe(found, choose_input(found.infos, **shape), good)
 
@@ -49,7 +49,8 @@ def describe(found: Survey, preprocess: Preprocess, good: Sequence[str] = ()) ->
         "input": preprocess._asdict(),
         "shrink": {"median": round(float(np.median(shrinks)), 2), "max": round(max(shrinks), 2)},
         "unreadable": found.unreadable,
-        "masks": found.listing.masks,
+        "masks": [mask.name for mask in found.listing.masks],
+        "annotated": sum(bool(sample.annotation) for sample in found.samples),
         "excluded": len(found.listing.excluded),
         "copies": _copies(found),
         "retakes": {"photos": len(retaken), "parts": len(set(retaken))},

@@ -19,7 +19,7 @@ from kdedge.files import PARTIAL, PathLike, as_text, fingerprint, replacing, sha
 from kdedge.outputs import remove
 
 VERSION = 1  # raise it when the same key would give other bytes
-KINDS = ("pixels", "outputs")
+KINDS = ("pixels", "outputs", "masks", "marks", "maps")
 
 
 def cache_folder() -> Path:

@@ -13,6 +13,7 @@ SMALLEST_SIDE = 32
 MAX_ENLARGEMENT = 4  # pretrained networks gain from enlarged tiny frames, up to about here
 VISIBLE = 1.0  # input pixels that the smallest defect must span
 DEPTHS = (8, 10, 12, 14, 16)  # the bits that sensors have
+ANNOTATED_SIDE = 1024  # the most that annotations alone enlarge an input to
 Roi = tuple[int, int, int, int]
 
 
@@ -59,6 +60,20 @@ def choose_input(
         width, height = max(width, wide), max(height, high)
     channels = 3 if any(each.colour for each in infos) else 1
     return Preprocess(width, height, channels, white_level or _white_level(infos), region)
+
+
+def map_side(infos: Sequence[ImageInfo], roi: str | None, side: int) -> int:
+    """A map head looks for small spots, so it gets up to half as much again of a frame that has the pixels."""
+    frame = median(math.sqrt(width * height) for width, height in frame_sizes(infos, parse_roi(roi) if roi else None))
+    return round(min(max(side, frame * side / 288), 1.5 * side))
+
+
+def annotated_px(widths: Sequence[float], infos: Sequence[ImageInfo], roi: str | None) -> float | None:
+    """The --defect-px at which all but the narrowest tenth of the annotated defects span an input pixel and a half."""
+    if not widths:
+        return None
+    longest = max(max(frame) for frame in frame_sizes(infos, parse_roi(roi) if roi else None))
+    return max(sorted(widths)[len(widths) // 10] / 1.5, longest / ANNOTATED_SIDE, 2.0)
 
 
 def frame_sizes(infos: Sequence[ImageInfo], roi: Roi | None) -> list[tuple[int, int]]:

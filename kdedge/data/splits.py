@@ -7,6 +7,7 @@ from kdedge.edge.images.names import SPLITS
 from kdedge.files import sha256
 
 SHARES = {"val": 0.15, "test": 0.15}
+FEW_DEFECTS = 20  # parts
 
 
 def assign_splits(
@@ -50,6 +51,17 @@ def assign_splits(
                         held[other][donor].remove(unit)
                         held[other][split].add(unit)
     return [split or place[unit] for unit, split in zip(units, fixed)]
+
+
+def spare_few_defects(
+    splits: Sequence[str], units: Sequence[int], defective: Sequence[bool], fixed: Sequence[str | None]
+) -> list[str]:
+    """One or two defects in val would decide nothing, so a handful all train. The good parts set the threshold."""
+    flawed = {unit for unit, bad, split in zip(units, defective, splits) if bad and split != "test"}
+    flawed -= {unit for unit, split in zip(units, fixed) if split == "val"}
+    left = any(split == "val" and unit not in flawed for unit, split in zip(units, splits))
+    spared = flawed if left and len(flawed) < FEW_DEFECTS else set()
+    return ["train" if unit in spared and split == "val" else split for unit, split in zip(units, splits)]
 
 
 def _drawn(draw: float, make: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """DATA as training sees it: listed, decoded, matched to classes, searched for copies and split."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -9,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kdedge.data.annotations import ADVICE, Annotation, read_annotations
 from kdedge.data.scan import ImageInfo, scan
-from kdedge.data.splits import assign_splits, find_leaks
+from kdedge.data.splits import assign_splits, find_leaks, spare_few_defects
 from kdedge.edge.images.items import Item, Selection
-from kdedge.edge.images.listing import Listing, list_images, mask_advice
-from kdedge.edge.images.names import SPLITS, key
+from kdedge.edge.images.listing import Listing, list_images
+from kdedge.edge.images.names import ANOMALY, SPLITS, key
 from kdedge.edge.parts import Sample, Seen
 from kdedge.edge.parts.advice import group_advice
 from kdedge.edge.parts.grouping import Parts, find_parts
@@ -44,6 +46,8 @@ class Survey:
     made: list[str]  # the splits that kdedge made
     unreadable: dict[str, str]
     problems: list[str]  # each of these stops training
+    good_only: bool  # every training photo is of a good part, and any defect is called an anomaly
+    defect_widths: list[float]  # of the annotated training photos
 
     def memory(self, chosen: Sequence[bool]) -> Memory:
         files = [as_text(sample.file) for sample in compress(self.samples, chosen)]
@@ -54,9 +58,10 @@ class Survey:
             raise KdedgeError("\n".join(self.problems))
 
 
-def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier = Earlier()) -> Survey:
-    listing = list_images(data, selection._replace(skip_masks=True))
-    problems = [mask_advice(listing.masks)] if listing.masks and not selection.skip_masks else []
+def survey(
+    data: PathLike, selection: Selection = Selection(), earlier: Earlier = Earlier(), good: Sequence[str] = ()
+) -> Survey:
+    listing, problems = list_images(data, selection), []
     results, thumbnails = scan(listing.items)
     scanned = list(zip(listing.items, results))
     unreadable = {item.name: result for item, result in scanned if isinstance(result, str)}
@@ -73,11 +78,30 @@ def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier 
     index = {key(name): number for number, name in enumerate(classes)}
     labels = [index[key(item.label)] for item in items]
 
+    accepted = [name for name in classes if key(name) in map(key, good)]
+    trained = {label for item, label in zip(items, labels) if item.split in (None, "train")}
+    good_only = bool(trained) and all(classes[label] in accepted for label in trained)
+    if good_only:
+        labels = [accepted.index(classes[label]) if classes[label] in accepted else len(accepted) for label in labels]
+        classes = [*accepted, ANOMALY]
+    annotations: dict[int, Annotation] = {}
+    try:
+        annotations = {} if selection.skip_masks or unreadable else read_annotations(items, infos, listing.masks)
+    except KdedgeError as error:
+        problems.append(str(error))
+    annotations = {at: each for at, each in annotations.items() if each.width}
+    marked = [items[at].name for at in annotations if classes[labels[at]] in accepted]
+    if marked:
+        problems.append(f"{len(marked)} good photos have an annotation that marks a defect: {some(marked)}. {ADVICE}")
+
     parts = find_parts([each.photo for each in infos], thumbnails)
     given = {item.split for item in items}
     made = [split for split in ("val", "test") if split not in given]
     units = np.unique(parts.names, return_inverse=True)[1].tolist()
-    splits = assign_splits(units, parts.names, labels, _fixed(items, infos, earlier, made), made)
+    fixed = _fixed(items, infos, earlier, made)
+    splits = assign_splits(units, parts.names, labels, fixed, made)
+    if "val" in made and accepted:
+        splits = spare_few_defects(splits, units, [classes[label] not in accepted for label in labels], fixed)
     leaks = np.array(find_leaks(units, splits))
     tests = np.flatnonzero(np.array(splits) == "test")
     if earlier.memory.files and len(tests):
@@ -88,12 +112,28 @@ def survey(data: PathLike, selection: Selection = Selection(), earlier: Earlier 
         leaked = leaked or taught.holds(each.pixel_hash, item.group)
         file = os.path.relpath(item.path, listing.root)
         samples.append(Sample(file, label, split, item.group, part, each.file_hash, each.pixel_hash, leaked))
+    for at, annotation in annotations.items():
+        samples[at] = samples[at]._replace(
+            annotation=os.path.relpath(annotation.path, listing.root), annotation_hash=annotation.hash
+        )
+    widths = [each.width for at, each in annotations.items() if splits[at] == "train"]
     if parts.unsettled:
         problems.append(group_advice(parts.unsettled, [item.name for item in items]))
     else:  # splits of parts that ran together would give a false cause
-        problems += _class_problems(classes, samples)
+        problems += _class_problems(classes[:-1] if good_only else classes, samples, good_only)
     return Survey(
-        Path(data).absolute(), listing, classes, samples, infos, thumbnails, parts, made, unreadable, problems
+        Path(data).absolute(),
+        listing,
+        classes,
+        samples,
+        infos,
+        thumbnails,
+        parts,
+        made,
+        unreadable,
+        problems,
+        good_only,
+        widths,
     )
 
 
@@ -113,17 +153,18 @@ def _fixed(
     return fixed
 
 
-def _class_problems(classes: Sequence[str], samples: Sequence[Sample]) -> list[str]:
-    if len(classes) < 2:
-        return [f"There is only the class {classes[0]!r}. Give each class its own folder: CLASS/IMAGE."]
+def _class_problems(classes: Sequence[str], samples: Sequence[Sample], good_only: bool) -> list[str]:
+    if len(classes) < 2 and not good_only:
+        return [f"There is only the class {classes[0]!r}. Give each class its own folder, or name it with --good."]
     trained = {sample.label for sample in samples if sample.split == "train"}
     if not trained:
         return ["There are no training images: the data has only val or test."]
     missing = [repr(name) for label, name in enumerate(classes) if label not in trained]
-    if len(trained) == 1:
+    if len(trained) == 1 and not good_only:
+        only = classes[min(trained)]
         return [
-            f"train has only the class {classes[min(trained)]!r}, and kdedge cannot learn from good parts alone. "
-            f"Move some photos of {some(missing)} into train/, each class in its own folder."
+            f"train has only the class {only!r}. "
+            f"If those are good parts, add --good {shlex.quote(only)} to learn from them alone."
         ]
     if missing:
         return [f"No training image has the class {some(missing)}. Mend the name if it is misspelt, or add images."]

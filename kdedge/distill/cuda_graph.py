@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 
 class _Recording(NamedTuple):
     graph: Any
     inputs: Any
     output: Any
+
+
+def _tensors(batch: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(batch) if leaf is not None]
 
 
 class CudaGraph:
@@ -28,7 +32,7 @@ class CudaGraph:
         self._recordings: dict[Hashable, _Recording] = {}
 
     def __call__(self, batch: Any, *constants: Hashable) -> Any:
-        key = (*(tensor.shape for tensor in tree_leaves(batch)), *constants)
+        key = (*(tensor.shape for tensor in _tensors(batch)), *constants)
         if key not in self._recordable:
             self._recordings.clear()  # or their memory and the warm-up's would be needed at once
             output, self._recordable[key] = self._warm_up(batch, constants)
@@ -38,7 +42,7 @@ class CudaGraph:
         if key not in self._recordings:
             self._recordings[key] = self._record(batch, constants)
         graph, inputs, output = self._recordings[key]
-        for slot, tensor in zip(tree_leaves(inputs), tree_leaves(batch)):
+        for slot, tensor in zip(_tensors(inputs), _tensors(batch)):
             slot.copy_(tensor)
         graph.replay()
         return output
@@ -57,7 +61,7 @@ class CudaGraph:
         return output, not any("called a synchronizing" in str(warning.message) for warning in caught)
 
     def _record(self, batch: Any, constants: Sequence[Hashable]) -> _Recording:
-        graph, inputs = torch.cuda.CUDAGraph(), tree_map(Tensor.clone, batch)
+        graph, inputs = torch.cuda.CUDAGraph(), tree_map_only(Tensor, Tensor.clone, batch)
         pool = next((recording.graph.pool() for recording in self._recordings.values()), None)
         with torch.cuda.graph(graph, pool, self._stream):
             return _Recording(graph, inputs, self._function(inputs, *constants))

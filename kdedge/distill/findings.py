@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from kdedge.data.splits import FEW_DEFECTS
 from kdedge.edge.measures import selection_error
 from kdedge.edge.parts import Sample
 from kdedge.errors import some
 from kdedge.runs.run import History, Run
-from kdedge.stats import paired_interval
+from kdedge.stats import paired_interval, upper_bound
 
 Lead = tuple[float, float, float]
 
@@ -27,10 +28,21 @@ def _span(found: Lead) -> str:
 def findings(run: Run, logits: Mapping[str, np.ndarray], transformer_teacher: bool) -> list[str]:
     """`logits` has each role's answers on the validation split."""
     val, found = run.split("val"), []
+    counts = [
+        len({each.part for each in run.split(name) if run.classes[each.label] not in run.good})
+        for name in ("val", "test")
+    ]
+    if run.good and min(counts) < FEW_DEFECTS:
+        found.append(
+            "val has {} defective parts and test has {}, so these figures prove little: even without an escape, the "
+            "test could not rule out a rate of {:.0f}%.".format(*counts, upper_bound(0, counts[1]))
+        )
+    if not run.validates:
+        return [*found, "The last epoch is kept, and export sets the threshold from the good validation parts alone."]
     if "baseline" in logits:
         gain = lead(logits["student"], logits["baseline"], val)
         errors = [selection_error(logits[role], run.labels("val")) for role in ("student", "baseline")]
-        if errors[1] < errors[0]:
+        if errors[1] < errors[0] and run.may_take_baseline:
             found.append(
                 "On validation images the distilled student has a higher error than the baseline ({:.3f} against "
                 "{:.3f}), so `kdedge export` takes the baseline.".format(*errors)
@@ -39,7 +51,7 @@ def findings(run: Run, logits: Mapping[str, np.ndarray], transformer_teacher: bo
             found.append(f"Distillation helped: on validation images the student beats the baseline ({_span(gain)}).")
         else:
             found.append(f"On validation images the student's lead over the baseline could be noise ({_span(gain)}).")
-    if "baseline" in logits and "teacher" in logits:
+    if "baseline" in logits and "teacher" in logits and run.settings.map_teacher == "none":
         ahead = lead(logits["teacher"], logits["baseline"], val)
         if ahead[1] <= 0:
             found.append(

@@ -16,11 +16,14 @@ import torch
 from torch import Tensor, nn
 
 from kdedge.data.progress import progress
+from kdedge.distill.blend import set_blend, unblend
 from kdedge.distill.checkpoint import State
 from kdedge.distill.cuda_graph import CudaGraph
+from kdedge.distill.dense import Dense
 from kdedge.distill.evaluation import evaluate
+from kdedge.distill.losses import Batch
 from kdedge.distill.store import Teacher
-from kdedge.distill.task import Batch, Task
+from kdedge.distill.task import Task
 from kdedge.distill.views import Images, Views
 from kdedge.edge import measures
 from kdedge.errors import KdedgeError
@@ -35,6 +38,9 @@ WARM_UP = 0.1  # of all steps
 TRUSTED_STEPS = 100  # before this many, BatchNorm's running statistics are not trusted
 RECALIBRATION_BATCHES = 8
 CHECKPOINT_SECONDS = 10
+TAUGHT_EVERY = 3  # epochs, for a student of the map teacher, that have the other teachers' logits and IRG
+MARKED_SHARE = 1 / 3  # marked images for each photo in a batch
+FINER = 2  # times as densely as they are stored, the map teacher's maps are sampled
 IRG_RAMP = (1, 5 / 3, 10 / 3)
 
 
@@ -48,12 +54,14 @@ class TrainingJob:
     val_images: Images
     val_labels: np.ndarray
     teachers: Sequence[Teacher] = ()
+    dense: Dense = Dense()
+    validates: bool = True  # whether val can choose an epoch; if not, the last is kept
     checkpoint: Path | None = None
     watch: Callable[[History], None] = lambda history: None  # called on the first rank after each epoch
 
     @property
     def rows(self) -> int:
-        return len(self.views) if self.teachers else self.views.labelled
+        return len(self.views) if self.teachers or self.dense.maps else self.views.labelled
 
 
 def train(job: TrainingJob) -> tuple[Network, History]:
@@ -79,12 +87,16 @@ def _train(job: TrainingJob) -> tuple[Network, History]:
     torch.manual_seed(settings.seed)
     task = Task(job.build(), job.teachers, settings, device)
     network = task.networks[0]
+    unblend(network)
     scaler = torch.amp.GradScaler(device.torch.type, enabled=torch.float16 in task.dtypes)
     state = State(task, task.optimizer(settings), scaler)
     if job.checkpoint and device.agree(job.checkpoint.exists()):
         state.load(job.checkpoint)
         log.info("%s: resuming after epoch %d", job.name, len(state.history))
-    model = nn.parallel.DistributedDataParallel(task, broadcast_buffers=False) if device.ranks > 1 else task
+    model: nn.Module = task
+    if device.ranks > 1:
+        idle = bool(job.dense.maps) and settings.projector != "none"  # in the epochs without the teachers
+        model = nn.parallel.DistributedDataParallel(task, broadcast_buffers=False, find_unused_parameters=idle)
     learn: Learn = partial(_learn, model, scaler)
     if device.cuda and device.ranks == 1:
         learn = CudaGraph(learn)
@@ -115,7 +127,8 @@ def _train(job: TrainingJob) -> tuple[Network, History]:
                 "seconds": round(time.monotonic() - started, 2),
             }
             # Before the learning rate has fallen, a good score is mostly luck, so only late epochs compete.
-            if all(record["val_error"] <= earlier["val_error"] for earlier in state.history[2 * epochs // 3 :]):
+            rivals = state.history[2 * epochs // 3 :] if job.validates and not network.has_map else []
+            if all(record["val_error"] <= earlier["val_error"] for earlier in rivals):
                 state.best = {name: values.clone() for name, values in network.state_dict().items()}
             state.history.append(record)
             bar.set_postfix_str(f"epoch {epoch + 1}/{epochs}, val {record['val_acc']:.1f}%", refresh=False)
@@ -125,6 +138,8 @@ def _train(job: TrainingJob) -> tuple[Network, History]:
                     state.save(job.checkpoint)
                     saved = time.monotonic()
     network.load_state_dict(state.best)
+    if network.has_map and job.dense.maps:
+        set_blend(network, job.val_images, job.val_labels, job.views.labels)
     return network.eval(), state.history
 
 
@@ -146,9 +161,8 @@ def _epoch(
     advance: Callable[[int], Any],
 ) -> dict[str, float]:
     """Nothing in here waits for the GPU until the epoch is over."""
-    views, device, optimizer = job.views, job.images.device, state.optimizer
+    device, optimizer = job.images.device, state.optimizer
     settings = replace(job.settings, irg=job.settings.irg * _ramp(job.settings, state.history))
-    number = _view_number(job, epoch)
     batches = _batches(job, epoch)
     steps = [batches[start : start + settings.accumulate] for start in range(0, len(batches), settings.accumulate)]
     torch.manual_seed(int(np.random.SeedSequence([settings.seed, epoch, device.rank]).generate_state(1)[0]))
@@ -160,9 +174,7 @@ def _epoch(
             group["lr"] = group["peak"] * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
         for batch in passes:
             rows = batch[device.rank :: device.ranks]
-            augmentation = views.draw(rows, number)
-            pixels, targets = views.render(job.images, augmentation), device.put(views.targets(augmentation))
-            inputs = Batch(pixels, targets, [teacher.outputs(rows, number) for teacher in job.teachers])
+            inputs = _batch(job, rows, epoch)
             with model.no_sync() if device.ranks > 1 and batch is not passes[-1] else nullcontext():
                 figures = learn(inputs, settings, len(rows) * device.ranks / sum(map(len, passes)))
             for name, value in figures.items():
@@ -176,9 +188,23 @@ def _epoch(
     return record | {"lr": optimizer.param_groups[0]["lr"]} | ({"irg": settings.irg} if "loss_irg" in sums else {})
 
 
-def _view_number(job: TrainingJob, epoch: int) -> int:
-    """Stored views come round again; without a store, every epoch has fresh ones."""
-    return epoch % job.settings.views if job.teachers and job.settings.views else epoch
+def _batch(job: TrainingJob, rows: np.ndarray, epoch: int) -> Batch:
+    """Stored views come round again. A student of the map teacher gets fresh ones between them."""
+    views, dense, stored = job.views, job.dense, job.settings.views
+    turn, fresh = divmod(epoch, TAUGHT_EVERY) if dense.maps and stored else (epoch, 0)
+    teachers = () if fresh else job.teachers
+    number = turn % stored if teachers and stored else epoch + stored * bool(fresh)
+    augmentation = views.draw(rows, number)
+    pixels, targets = views.render(job.images, augmentation), job.images.device.put(views.targets(augmentation))
+    maps = views.warp(dense.maps, augmentation, FINER) if dense.maps else None
+    masks = views.warp(dense.masks, augmentation) if dense.masks else None
+    if dense.marked and dense.marked_maps and dense.marked_views:
+        random = np.random.default_rng([job.settings.seed, epoch, rows[0]])
+        chosen = random.integers(len(dense.marked), size=math.ceil(MARKED_SHARE * len(rows)))
+        theirs = dense.marked_views.draw(chosen, int(random.integers(2**20)))
+        pixels = torch.cat([pixels, dense.marked_views.render(dense.marked, theirs)])
+        maps = torch.cat([maps, dense.marked_views.warp(dense.marked_maps, theirs, FINER)])
+    return Batch(pixels, targets, [teacher.outputs(rows, number) for teacher in teachers], maps, masks)
 
 
 def _batches(job: TrainingJob, epoch: int) -> list[np.ndarray]:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kdedge.models.maps import MapHead
 from kdedge.models.network import Features
 from kdedge.runs.settings import ResolvedSettings
 
@@ -22,6 +24,17 @@ class Knowledge(NamedTuple):
     pooled: Tensor  # B x C: the last feature map's mean over positions
     within: Tensor  # B x N x N: cosines between its positions
     change: Tensor  # B: the squared distance from the first to the last block of the deepest stage
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # B x C x H x W, from 0 to 255; any marked images come last, and have only `maps`
+    targets: Tensor  # label weights for each class; all zero for an unlabelled image
+    teachers: Sequence[Knowledge]
+    maps: Tensor | None = None  # the map teacher's
+    masks: Tensor | None = None
+
+
+Terms = dict[str, tuple[float, Tensor]]  # each one's weight and value, by name
 
 
 def grid_of(features: Tensor) -> tuple[int, int]:
@@ -74,14 +87,55 @@ def graph_loss(student: Knowledge, teacher: Knowledge) -> Tensor:
     return vertices + F.mse_loss(edges(student.pooled), edges(teacher.pooled)) + transformation
 
 
+def oddness_loss(student: Tensor, teacher: Tensor) -> Tensor:
+    """A frame is judged by its oddest place, so a place counts more the odder either of the two finds it."""
+    weights = 1 + torch.maximum(student.detach(), teacher).clamp(0, 8).square() / 4
+    return (weights * F.smooth_l1_loss(student, teacher, reduction="none")).sum() / weights.sum()
+
+
+def mask_loss(evidence: Tensor, masks: Tensor, good: Tensor) -> Tensor:
+    """Cross-entropy over a defect's places, and over the worst places away from it or on a `good` part.
+
+    A defective photo that has no annotation adds nothing.
+    """
+    # A strided network's place is centred on its first pixel, which is half a place before its cell's centre.
+    down, across = (side // (2 * places) for side, places in zip(masks.shape[2:], evidence.shape[2:]))
+    masks = F.pad(masks, (across, -across, down, -down))
+    inside = F.adaptive_max_pool2d(masks, evidence.shape[2:]) > 0.25
+    near, annotated = F.max_pool2d(inside.float(), 3, 1, 1) > 0, inside.flatten(1).any(1)
+    missed = (F.softplus(-evidence) * inside).sum((1, 2, 3)) / inside.sum((1, 2, 3)).clamp_min(1)
+    false = (F.softplus(evidence + 1) * ~near).flatten(1).topk(min(8, near[0].numel())).values.mean(1)
+    known = annotated | good
+    return missed.sum() / annotated.sum().clamp_min(1) + 2 * (false * known).sum() / known.sum().clamp_min(1)
+
+
+def map_terms(head: MapHead, places: Tensor, features: Tensor, batch: Batch, settings: ResolvedSettings) -> Terms:
+    """Those of a map head. `features` is its guess at the map teacher's."""
+    found, labelled = {}, len(batch.targets)
+    if batch.maps is not None:
+        # The teacher's cells tile the image, where a strided network's place is centred on its first pixel.
+        down, across = (torch.arange(side, device=places.device) * 2 / side - 1 for side in places.shape[2:])
+        grid = torch.stack(torch.meshgrid(across, down, indexing="xy"), 2).expand(len(places), -1, -1, -1)
+        sample = partial(F.grid_sample, grid=grid, padding_mode="border")
+        # Each place takes the oddest of the four cells around it, so that no peak falls between two places.
+        peaks = sample(F.max_pool2d(batch.maps[:, -1:], 2, 1, 1), mode="nearest", align_corners=True)
+        found["oddness"] = 1.0, oddness_loss(places[:, -1], peaks[:, 0])
+        if settings.dense:
+            found["dense"] = settings.dense, F.mse_loss(features, sample(batch.maps, align_corners=False)[:, :-1])
+    if batch.masks is not None:
+        good = (batch.targets * (1 - head.defective)).sum(1) == 1
+        found["mask"] = 0.5, mask_loss(head.evidence(places[:labelled]), batch.masks, good)
+    return found
+
+
 def terms(
     logits: Tensor,
     targets: Tensor,
     pairs: Sequence[tuple[Knowledge, Knowledge]],
     peers: Sequence[Tensor],
     settings: ResolvedSettings,
-) -> dict[str, tuple[float, Tensor]]:
-    """Each term's weight and value, by name.
+) -> Terms:
+    """Those of every network.
 
     `pairs` has the student's and the teacher's outputs for each teacher.
     `peers` has the logits of the other networks in training.

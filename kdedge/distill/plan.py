@@ -12,14 +12,14 @@ from kdedge.data import cache
 from kdedge.data.auditing import describe
 from kdedge.data.confounds import confounds
 from kdedge.data.scan import formats_of
-from kdedge.data.shape import choose_input, frame_sizes, parse_size, scaled, smallest_input
+from kdedge.data.shape import annotated_px, choose_input, frame_sizes, map_side, parse_size, scaled, smallest_input
 from kdedge.data.survey import Earlier, Survey, survey
 from kdedge.data.unlabelled import unlabelled_samples
 from kdedge.distill.device import Device
 from kdedge.distill.evaluation import evaluate
 from kdedge.distill.flips import safe_flips
 from kdedge.distill.supplied import Supplied, check_teacher, find_supplied, known_answers, load_supplied, require_unseen
-from kdedge.distill.views import Images, repeats
+from kdedge.distill.views import Images, crop_share, repeats
 from kdedge.edge.familiar import learn_familiar
 from kdedge.edge.images.names import UNLABELLED, match_classes
 from kdedge.edge.images.pixels import Preprocess
@@ -27,7 +27,7 @@ from kdedge.edge.parts import Seen
 from kdedge.edge.parts.memory import Memory
 from kdedge.errors import KdedgeError, some
 from kdedge.files import PathLike, as_text, write_array
-from kdedge.models.network import Network, build
+from kdedge.models.network import TIMM_NAMES, Network, build, has_weights, is_architecture
 from kdedge.models.storage import save_network
 from kdedge.outputs import require_outside
 from kdedge.runs import folder as folders
@@ -41,7 +41,7 @@ from kdedge.runs.run import (
     weights_file,
     write_run,
 )
-from kdedge.runs.settings import PRESETS, Settings
+from kdedge.runs.settings import MAP_PRESETS, PRESETS, Settings
 
 log = logging.getLogger(__name__)
 LEAST_CONTRAST = 8  # grey levels; inputs are scaled by the data's own deviation, down to this
@@ -59,17 +59,20 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     asked = settings = _inherit(settings, stated, parent, teacher_runs)
 
     earlier = _earlier(parent, teacher_runs)
-    found = survey(data, settings.selection, earlier)
+    found = survey(data, settings.selection, earlier, settings.good)
     # An inherited white level does not vouch for the new frames.
     found.problems += confounds(found, settings.white_level if "white_level" in stated else None, settings.one_camera)
     found.require_sound()
     good = sorted({found.classes[index] for index in match_classes(settings.good, found.classes, "--good").values()})
     if len(good) == len(found.classes):
         raise KdedgeError("--good names every class, so no part could be rejected.")
-    infos = found.infos
-    preprocess = choose_input(
-        infos, settings.size, settings.roi, settings.defect_px, settings.white_level, PRESETS[settings.preset].side
-    )
+    infos, settings = found.infos, _with_head(settings, found.good_only)
+    names, supplied = (names, supplied) if settings.teacher != ("none",) else ((), {})
+    side, defect_px = (MAP_PRESETS if settings.has_map else PRESETS)[settings.preset].side, settings.defect_px
+    if settings.has_map:
+        side = map_side(infos, settings.roi, side)
+        defect_px = defect_px or (None if settings.size else annotated_px(found.defect_widths, infos, settings.roi))
+    preprocess = choose_input(infos, settings.size, settings.roi, defect_px, settings.white_level, side)
     if parent:
         preprocess = preprocess._replace(channels=parent.student_input.channels)
         if "white_level" not in stated and not parent.record.asked.white_level:
@@ -94,7 +97,12 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
 
     # Missing weights should stop the run now, not after the teacher has trained.
     for name in filter(None, (settings.student, settings.mutual)):
-        build(name, len(found.classes), preprocess, settings.pretrained, settings.weights)
+        defective = (
+            [each not in good for each in found.classes] if settings.has_map and name == settings.student else None
+        )
+        build(name, len(found.classes), preprocess, settings.pretrained, settings.weights, defective=defective)
+    if settings.map_teacher != "none":
+        build(settings.map_teacher, 0, preprocess, True, settings.weights)
     for name in (name for name, each in zip(names, supplied.values()) if each is None):
         build(name, len(found.classes), teacher_input, True, settings.weights)
     ready = {role: _checked_teacher(each, found, preprocess, settings) for role, each in supplied.items() if each}
@@ -118,13 +126,36 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
         familiar=familiar,
         normalisation=(some_pixels.mean() / 255, max(some_pixels.std(), LEAST_CONTRAST) / 255),
         inputs=Inputs(preprocess, teacher_input),
-        smallest_input=smallest_input(frame_sizes(infos, preprocess.roi), settings.defect_px),
+        smallest_input=smallest_input(frame_sizes(infos, preprocess.roi), defect_px),
         teachers=len(names),
         also_seen=earlier.tuned,
         asked=asked,
         settings=settings,
+        good_only=found.good_only,
     )
     write_run(folder, samples, run_record, memory)
+
+
+def _with_head(settings: Settings, good_only: bool) -> Settings:
+    """With what follows from the data and the weights at hand, where the user said nothing."""
+    if settings.head == "map" and not settings.good:
+        raise KdedgeError("A map head needs to know which parts are good. Add --good CLASS.")
+    if settings.has_map or good_only:
+        named = ["dinov2", *filter(is_architecture, settings.teacher), settings.student]
+        at_hand = next((name for name in named if has_weights(settings.weights, name)), "none")
+        if settings.map_teacher is None and at_hand != "dinov2":
+            log.warning("%s has no %s, so the map teacher is %s.", settings.weights, TIMM_NAMES["dinov2"], at_hand)
+        settings = replace(settings, map_teacher=settings.map_teacher or at_hand)
+    elif settings.map_teacher not in (None, "none") or settings.dense:
+        raise KdedgeError("--map-teacher and --dense need a map head. Add --good CLASS and --head map.")
+    if not good_only:
+        return settings
+    if settings.head == "whole" or settings.map_teacher == "none":
+        raise KdedgeError(
+            "Every training photo is good. To learn from those alone takes a map head and a --map-teacher."
+        )
+    log.info("Every training photo is good, so the student learns how odd each place is, from the map teacher alone.")
+    return replace(settings, head="map", teacher=("none",), baseline=False, mutual=None)
 
 
 def _inherit(settings: Settings, stated: Collection[str], parent: Run | None, teacher_runs: Sequence[Run]) -> Settings:
@@ -165,6 +196,10 @@ def _teacher_input(preprocess: Preprocess, settings: Settings, found: Survey) ->
     if settings.teacher_size:
         width, height = parse_size(settings.teacher_size)
         return preprocess._replace(width=width, height=height)
+    if settings.has_map:  # a crop must show the teacher the defect that it shows the student
+        cropped = found.defect_widths and crop_share(preprocess) != (1, 1)
+        scale = MAP_PRESETS[settings.preset].teacher_scale
+        return preprocess if cropped or min(preprocess.width, preprocess.height) < 128 else scaled(preprocess, scale)
     area = (
         preprocess.roi[2] * preprocess.roi[3]
         if preprocess.roi

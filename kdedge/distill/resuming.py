@@ -8,7 +8,7 @@ from typing import Any
 from kdedge.data.scan import in_threads
 from kdedge.edge.images.decode import read_file
 from kdedge.edge.images.listing import list_images
-from kdedge.edge.images.names import UNLABELLED, key
+from kdedge.edge.images.names import ANOMALY, UNLABELLED, key
 from kdedge.errors import KdedgeError, some
 from kdedge.files import PathLike, sha256
 from kdedge.runs.declare import flag
@@ -29,8 +29,9 @@ def check_resumable(run: Run, data: PathLike, stated: dict[str, Any]) -> None:
         raise KdedgeError(f"Cannot resume {run.folder} with other settings: {'; '.join(changed)}.")
     listing = list_images(data, run.settings.selection)
     hashes = in_threads(lambda item: sha256(read_file(item.path)), listing.items, "checking images")
+    names, other = {key(name): key(name) for name in run.classes}, ANOMALY if run.record.good_only else None
     found = {
-        os.path.relpath(item.path, listing.root): (content, key(item.label), item.group)
+        os.path.relpath(item.path, listing.root): (content, names.get(key(item.label), other), item.group)
         for item, content in zip(listing.items, hashes)
     }
     labelled = [sample for sample in run.samples if sample.split != UNLABELLED]

@@ -27,7 +27,7 @@ class Teacher:
         self._dtype = device.dtype(network)
         self._batch = images.batch
         self._key = fingerprint(tensor_hash(network.state_dict()), network.preprocess, views.key, str(self._dtype))
-        probe = self._images[np.arange(1)]
+        probe = views.render(images, views.draw(np.arange(1), 0))
         self._network = _folded(device.place(copy.deepcopy(network)).eval().requires_grad_(False), probe)
         features = self._network.features(probe)
         for layer in (layer for layer in self._network.modules() if type(layer) is nn.Conv2d):

@@ -65,6 +65,10 @@ def load_supplied(supplied: Supplied, classes: Sequence[str], preprocess: Prepro
     places = match_classes(classes, order, f"The teacher {path}")
     index = [places[name] for name in classes]
     head.weight.data, head.bias.data = head.weight.data[index], head.bias.data[index]
+    if network.has_map:
+        body, rows = network.body, [*index, len(index)]
+        body.places.weight.data, body.places.bias.data = body.places.weight.data[rows], body.places.bias.data[rows]
+        body.defective = body.defective[:, index]
     return network.eval()
 
 

@@ -2,24 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from kdedge.distill.dense import LEARNT
 from kdedge.distill.device import Device
-from kdedge.distill.losses import Knowledge, knowledge_of, terms
+from kdedge.distill.losses import Batch, knowledge_of, map_terms, terms
 from kdedge.distill.store import Teacher
-from kdedge.models.network import Network, has_depthwise, is_depthwise
+from kdedge.models.network import Features, Network, has_depthwise, is_depthwise
 from kdedge.runs.settings import ResolvedSettings
 
 HEAD_RATE = 1e-3  # at least
-
-
-class Batch(NamedTuple):
-    pixels: Tensor  # B x C x H x W, from 0 to 255
-    targets: Tensor  # B x classes of label weights; all zero for an unlabelled image
-    teachers: Sequence[Knowledge]
 
 
 class Task(nn.Module):
@@ -36,6 +30,9 @@ class Task(nn.Module):
         self.projectors = nn.ModuleList(
             nn.ModuleList(_projector(kind, network, teacher.channels) for teacher in teachers) for network in networks
         )
+        # Its guess at the map teacher's features, which is not kept.
+        guesses = networks[0].has_map and settings.map_teacher != "none" and settings.dense
+        self.guess = nn.Conv2d(networks[0].body.places.in_channels, LEARNT, 1) if guesses else nn.Identity()
         self.requires_grad_(True)
         for network in networks:
             freeze(network, settings.freeze)
@@ -51,11 +48,18 @@ class Task(nn.Module):
 
     def forward(self, batch: Batch, settings: ResolvedSettings) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss to descend, and the first network's figures for the log."""
-        passes, targets = [], batch.targets
+        passes: list[Features] = []
+        targets, mapped = batch.targets, {}
         for network, dtype in zip(self.networks, self.dtypes):
             with self._device.autocast(dtype):
                 features = network.features(batch.pixels)
-            passes.append(features._replace(logits=features.logits.float()))
+            if not passes and features.places is not None:
+                mapped = map_terms(
+                    network.body, features.places.float(), self.guess(features.last.float()), batch, settings
+                )
+            count = len(targets)
+            deepest = [each[:count] for each in features.deepest]
+            passes.append(Features(features.logits[:count].float(), features.last[:count], deepest))
         totals, logs = [], []
         for features, projectors in zip(passes, self.projectors):
             own = [
@@ -64,6 +68,7 @@ class Task(nn.Module):
             ]
             peers = [other.logits for other in passes if other is not features]
             found = terms(features.logits, targets, list(zip(own, batch.teachers)), peers, settings)
+            found |= mapped if features is passes[0] else {}
             totals.append(sum(weight * value for weight, value in found.values()))
             logs.append({f"loss_{name}": value for name, (_, value) in found.items()})
         labelled = targets.sum(1) > 0

@@ -43,6 +43,7 @@ def tune(
         run, best = data_module.run, data_module.settings
         if data_module.device.ranks > 1 or not run.teacher_roles:
             raise KdedgeError("`kdedge tune` runs as one process, and needs a teacher.")
+        run.require_validates("tune")
         train_teachers(data_module)
         best = replace(best, epochs=min(best.epochs, max(best.views, best.epochs // 3, 2)))
         data_module.teachers(best)

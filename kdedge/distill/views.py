@@ -1,9 +1,10 @@
 """Augmented views. A view is a few numbers drawn from the image's hash and the view's number, and nothing else.
 
-So a teacher's outputs for a view hold for every student, seed and input size. No view crops, erases or clips:
-each keeps the whole frame, and any defect in it.
+So a teacher's outputs for a view hold for every student, seed and input size. No view loses a defect: each keeps the
+whole frame or, of a large one with annotations, a crop that holds the defect.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,10 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kdedge.distill.device import Device
+from kdedge.edge.images.pixels import Preprocess
 from kdedge.edge.parts import Sample
 from kdedge.runs.settings import ResolvedSettings
 
 MAX_REPEATS = 20
+CROP = 256  # pixels a side, where an input has more than twice that many in all
 GPU_PIXELS, CPU_PIXELS = 2**23, 2**19
 GPU_SHARE = 0.25  # of its free memory, that one set of images may take
 
@@ -25,7 +28,7 @@ class Images:
     """Decoded images. On a GPU they stay there if they fit; otherwise each batch is read from the mapped file."""
 
     def __init__(self, pixels: np.ndarray, device: Device) -> None:
-        self._pixels, self.device = pixels, device
+        self.pixels, self.device = pixels, device
         # For a pass without gradients: enough to fill a GPU, or few enough for a CPU's cache.
         room, most = (GPU_PIXELS, 512) if device.cuda else (CPU_PIXELS, 64)
         self.batch = int(np.clip(room // (pixels.shape[2] * pixels.shape[3]), 1, most))
@@ -33,11 +36,11 @@ class Images:
         self._resident = torch.tensor(pixels, device=device.torch) if fits else None
 
     def __len__(self) -> int:
-        return len(self._pixels)
+        return len(self.pixels)
 
     def __getitem__(self, index: np.ndarray) -> Tensor:
         if self._resident is None:
-            return self.device.put(self._pixels[index]).float()
+            return self.device.put(self.pixels[index]).float()
         return self._resident[self.device.put(index)].float()
 
 
@@ -51,6 +54,19 @@ class Augmentation(NamedTuple):
     shade: np.ndarray  # N x 3: the light's slope across, its slope down, and its fall towards the corners
 
 
+def crop_share(preprocess: Preprocess) -> tuple[float, float]:
+    """How much of the input's width and height a crop shows."""
+    if preprocess.width * preprocess.height <= 2 * CROP**2:
+        return 1, 1
+    return min(1, CROP / preprocess.width), min(1, CROP / preprocess.height)
+
+
+class Crops(NamedTuple):
+    share: tuple[float, float]
+    masks: np.ndarray  # N x 1 x H x W
+    unknown: np.ndarray  # for each image, whether it has a defect and no annotation says where
+
+
 def repeats(labels: np.ndarray, balance: float) -> np.ndarray:
     """How often each image appears in an epoch. An unlabelled one, -1, appears once."""
     counts = np.bincount(labels[labels >= 0]).clip(1)
@@ -61,18 +77,22 @@ def repeats(labels: np.ndarray, balance: float) -> np.ndarray:
 class Views:
     """One epoch is every row once. A row is one appearance of an image, with views of its own."""
 
-    def __init__(self, samples: Sequence[Sample], classes: int, settings: ResolvedSettings) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], classes: int, settings: ResolvedSettings, crops: Crops | None = None
+    ) -> None:
         """Unlabelled samples come after the others."""
-        self._classes, self._settings = classes, settings
-        self._labels = np.array([sample.label for sample in samples])
-        times = repeats(self._labels, settings.balance)
+        self._classes, self._settings, self._crops = classes, settings, crops
+        self.labels = np.array([sample.label for sample in samples])
+        times = repeats(self.labels, settings.balance)
         self._images = np.repeat(np.arange(len(samples)), times)
         appearance = np.arange(len(self._images)) - np.repeat(np.cumsum(times) - times, times)
         hashes = np.array([int(sample.pixel_hash[:16], 16) for sample in samples], np.uint64)
         self._seeds = _scramble(hashes[self._images] + appearance.astype(np.uint64))
-        self.labelled = int(times[self._labels >= 0].sum())
+        self.labelled = int(times[self.labels >= 0].sum())
         own = (settings.flips, settings.jitter, settings.light, settings.shading, settings.mixup, settings.balance)
-        self.key = ([(sample.file_hash, sample.label) for sample in samples], own)
+        self.key: tuple[object, ...] = ([(sample.file_hash, sample.label) for sample in samples], own)
+        if crops:
+            self.key = (*self.key, crops.share, [sample.annotation_hash for sample in samples])
 
     def __len__(self) -> int:
         return len(self._images)
@@ -96,28 +116,61 @@ class Views:
 
     def targets(self, augmentation: Augmentation) -> np.ndarray:
         """N x classes of label weights; all zero for an unlabelled image."""
-        rows, own = np.arange(len(augmentation.image)), self._labels[augmentation.image]
+        rows, own = np.arange(len(augmentation.image)), self.labels[augmentation.image]
         targets = np.zeros((len(rows), self._classes), np.float32)
         targets[rows, own] = 1 - augmentation.blend
-        targets[rows, self._labels[augmentation.partner]] += augmentation.blend
-        return targets * (own >= 0)[:, None]
+        targets[rows, self.labels[augmentation.partner]] += augmentation.blend
+        known = own >= 0
+        if self._crops:  # a crop may have missed a defect that is not annotated
+            known &= ~self._crops.unknown[augmentation.image]
+        return targets * known[:, None]
 
-    def render(self, images: Images, augmentation: Augmentation) -> Tensor:
-        """The views at the size of `images`, as float N x C x H x W on the scale of 0 to 255."""
+    def warp(self, images: Images, augmentation: Augmentation, finer: int = 1) -> Tensor:
+        """The views' geometry alone, for anything that lies over the frame: pixels, masks or a teacher's maps.
+
+        A coarse map loses its peaks when it is moved, unless it is sampled `finer` times as densely.
+        """
         put = images.device.put
         pixels = images[augmentation.image]
         if self._settings.mixup:
             pixels = pixels.lerp(images[augmentation.partner], put(augmentation.blend).view(-1, 1, 1, 1))
-        down, across = map(_places, pixels.shape[2:])
-        if self._settings.jitter:
-            warps = _warps(augmentation.warp, self._settings.jitter)[..., None, None]
-            warps[augmentation.mirror] *= -1
-            # The sum of a row and a column, which on a CPU halves the time that affine_grid's product would cost.
-            grid = put(warps[:, :, 0] * across + warps[:, :, 2]) + put(warps[:, :, 1] * down[:, None])
-            pixels = F.grid_sample(pixels, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
-        else:
+        if not (self._settings.jitter or self._crops or finer > 1):
             for side, mirrored in zip((3, 2), put(augmentation.mirror.T).view(2, -1, 1, 1, 1)):
                 pixels = torch.where(mirrored, pixels.flip(side), pixels)
+            return pixels
+        share = self._crops.share if self._crops else (1, 1)
+        across, down = (
+            _places(math.ceil(finer * side * part - 1e-6)) for side, part in zip(pixels.shape[:1:-1], share)
+        )
+        if self._crops:
+            warps = self._cropped(augmentation, self._crops)[..., None, None]
+        else:
+            warps = _warps(augmentation.warp, self._settings.jitter)[..., None, None]
+            warps[augmentation.mirror] *= -1
+        # The sum of a row and a column, which on a CPU halves the time that affine_grid's product would cost.
+        grid = put(warps[:, :, 0] * across + warps[:, :, 2]) + put(warps[:, :, 1] * down[:, None])
+        return F.grid_sample(pixels, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
+
+    def _cropped(self, augmentation: Augmentation, crops: Crops) -> np.ndarray:
+        """Affine maps from the view to a part of the image: around an annotated defect, or else anywhere."""
+        half, uniform = np.array(crops.share), augmentation.warp
+        centres = (2 * uniform[:, 2:4] - 1) * (1 + half / 2)  # past the edge at times, so that the rim gets its share
+        for row, image in enumerate(augmentation.image):
+            cells = np.argwhere(crops.masks[image, 0])[:, ::-1]
+            if len(cells):
+                defect = (2 * cells[int(uniform[row, 4] * len(cells))] + 1) / crops.masks.shape[:1:-1] - 1
+                centres[row] = defect + 0.8 * half * (2 * uniform[row, 2:4] - 1)
+        warps = np.zeros((len(centres), 2, 3), np.float32)
+        warps[:, [0, 1], [0, 1]], warps[:, :, 2] = (
+            np.where(augmentation.mirror, -half, half),
+            centres.clip(half - 1, 1 - half),
+        )
+        return warps
+
+    def render(self, images: Images, augmentation: Augmentation) -> Tensor:
+        """The views at the scale of `images`, as float N x C x H x W from 0 to 255."""
+        put, pixels = images.device.put, self.warp(images, augmentation)
+        down, across = map(_places, pixels.shape[2:])
         gain, contrast = put(augmentation.exposure.T).view(2, -1, 1, 1, 1)
         level = pixels.mean((1, 2, 3), keepdim=True)
         pixels.mul_(gain * contrast).add_(level * gain * (1 - contrast))

@@ -78,6 +78,8 @@ class Manifest(NamedTuple):
     frame: Optional[FrameLayout] = None  # of one validation image, for `kdedge time`
     int8_float_layers: List[str] = []
     stress: List[Stress] = []
+    has_map: bool = False  # its graphs give a defect map
+    good_only: bool = False  # it learnt from good parts alone, and calls every kind of defect by one name
     format: int = FORMAT
 
     def validate(self) -> None:

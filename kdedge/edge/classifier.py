@@ -8,12 +8,13 @@ import numpy as np
 
 from kdedge.edge.backends import open_backend
 from kdedge.edge.bundle import REPORT, Bundle, passed_gate
-from kdedge.edge.decision import Output, Prediction
+from kdedge.edge.decision import Box, Output, Prediction
 from kdedge.edge.drift import Band, Drift, Monitor, signals_of
-from kdedge.edge.familiar import Look, look_of
+from kdedge.edge.familiar import Look, is_misfit, look_of
 from kdedge.edge.feeds.stream import Frame
 from kdedge.edge.images.decode import read_image
 from kdedge.edge.images.pixels import to_pixels
+from kdedge.edge.locate import locate
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, blaming
 from kdedge.records import load
@@ -25,6 +26,7 @@ class Prepared(NamedTuple):
     pixels: np.ndarray  # the network's input
     reason: Optional[str]  # why the frame is unfamiliar, if that shows already
     look: Look
+    region: Box  # of the frame, that the pixels show
 
 
 class Classifier:
@@ -94,11 +96,11 @@ class Classifier:
         """The first of predict's three stages."""
         preprocess, familiar = self.bundle.preprocess, self.bundle.manifest.familiar
         misfit = familiar.misfit(frame, 8 * frame.itemsize if white is None else None, preprocess)
-        pixels = to_pixels(
-            frame, preprocess._replace(roi=None) if misfit and familiar.formats else preprocess, order, white
-        )
+        preprocess = preprocess._replace(roi=None) if misfit and familiar.formats else preprocess
+        pixels = to_pixels(frame, preprocess, order, white)
         look = look_of(pixels)
-        return Prepared(pixels, misfit or familiar.reason(pixels, look), look)
+        region = preprocess.roi or (0, 0, frame.shape[1], frame.shape[0])
+        return Prepared(pixels, misfit or familiar.reason(pixels, look), look, region)
 
     def infer(self, pixels: np.ndarray) -> Output:
         """The second stage; `decide` is the third. Returns once the output is in host memory."""
@@ -106,6 +108,10 @@ class Classifier:
 
     def decide(self, output: Output, prepared: Prepared) -> Prediction:
         prediction = self.rule(output, prepared.reason)
+        if is_misfit(prediction.reason):  # its map is of another picture than the network knows
+            prediction = prediction._replace(defect_map=None)
+        if prediction.defect_map is not None and not prediction.accepted:
+            prediction = prediction._replace(where=locate(prediction.defect_map, prepared.region))
         self._monitor.add(signals_of(prepared.look, output, prediction))
         return prediction
 

@@ -1,11 +1,12 @@
 """The one rule from a model's output to a label and an accept-or-reject decision."""
 
 import math
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 THRESHOLD = 0.5  # of a run, before export has chosen one
+Box = Tuple[int, int, int, int]  # x, y, width and height
 NOT_FINITE = "invalid output: the model returned NaN or infinity"
 
 
@@ -14,6 +15,7 @@ class Output(NamedTuple):
 
     logits: np.ndarray
     distance: Optional[np.ndarray] = None  # of its features from those of training; not in a bundle of format 1
+    defect_map: Optional[np.ndarray] = None  # of a map head
 
     @classmethod
     def stack(cls, outputs: Sequence["Output"]) -> "Output":
@@ -36,6 +38,15 @@ class Prediction(NamedTuple):
     accepted: Optional[bool]  # None for a model trained without --good
     not_good: Optional[float]  # the probability that the threshold is applied to
     reason: Optional[str]  # what is wrong with the frame or the output; such a part is never accepted
+    where: Optional[Box] = None  # around the strongest evidence of a defect in a rejected part
+    defect_map: Optional[np.ndarray] = None  # from 0 to 1, over the frame or its region
+
+    def __eq__(self, other: object) -> bool:
+        """The map is left out, since an array has no one answer to `==`."""
+        return isinstance(other, Prediction) and self[:-1] == other[:-1]
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class DecisionRule:
@@ -68,7 +79,7 @@ class DecisionRule:
                 reason = f"unlike training: distance {distance:.2f} is above {limit:.2f}"
         if not self.good:
             return Prediction(label, probabilities, None, None, reason)
-        return Prediction(label, probabilities, passes and reason is None, not_good, reason)
+        return Prediction(label, probabilities, passes and reason is None, not_good, reason, None, output.defect_map)
 
     def refuse(self, reason: str) -> Prediction:
         """The answer for a frame of which the model has nothing to say."""

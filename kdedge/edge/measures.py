@@ -62,7 +62,7 @@ class Scores(NamedTuple):
 
 
 def answer(path: str, pixel_hash: str, part: str, truth: str, prediction: Prediction) -> Answer:
-    label, probabilities, accepted, not_good, reason = prediction
+    label, probabilities, accepted, not_good, reason = prediction[:5]
     probability = None if label is None else probabilities[label]
     return Answer(path, pixel_hash, part, truth, label, probability, not_good, accepted, reason)
 
@@ -190,7 +190,10 @@ def auc(logits: np.ndarray, labels: np.ndarray, rule: DecisionRule) -> Optional[
     defective = rule.defective(labels)
     if defective.all() or not defective.any():
         return None
-    not_good = rule.scores(logits)
+    return auroc(rule.scores(logits), defective)
+
+
+def auroc(not_good: np.ndarray, defective: np.ndarray) -> float:
     ranked = np.sort(not_good[~defective])
     below = np.searchsorted(ranked, not_good[defective], "left") + np.searchsorted(ranked, not_good[defective], "right")
     return 50 * float(below.mean()) / len(ranked)

@@ -15,7 +15,7 @@ LARGEST = 100.0  # deviations; the square of more would overflow half precision
 
 
 class WithDistance(nn.Module):
-    """Gives the logits, and a distance that is about 1 for the images that it was fitted to."""
+    """Gives the logits, a distance that is about 1 for the images that it was fitted to, and any defect map."""
 
     @torch.no_grad()
     def __init__(self, network: Network, pixels: np.ndarray) -> None:
@@ -43,10 +43,14 @@ class WithDistance(nn.Module):
         self.register_buffer("centre", features.mean(0, keepdim=True).float())
         self.register_buffer("whitening", (scale[:, None] * basis @ axes / (variances + RIDGE).sqrt()).float())
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        logits, maps = self.network.stage_maps(pixels)
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        (final, maps), head = self.network.stage_maps(pixels), self.network.body
         whitened = ((self._pooled(maps) - self.centre) @ self.whitening).clamp(-LARGEST, LARGEST)
-        return logits, (whitened * whitened).mean(1, keepdim=True).sqrt()
+        distance = (whitened * whitened).mean(1, keepdim=True).sqrt()
+        if not self.network.has_map:
+            return head.forward_head(final), distance
+        places = head.places(final)
+        return head.logits(final, places), distance, head.defect_map(places)
 
     def _pooled(self, maps: list[Tensor]) -> Tensor:
         pooled = [F.avg_pool2d(maps[stage], *window) for stage, window in zip(self._stages, self._windows)]

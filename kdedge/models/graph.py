@@ -35,7 +35,9 @@ def to_onnx(network: Network | WithDistance, classes: Sequence[str]) -> bytes:
             example = (torch.zeros(1, preprocess.channels, preprocess.height, preprocess.width),)
             names = {
                 "input_names": [INPUT],
-                "output_names": list(Output._fields[: 1 + isinstance(network, WithDistance)]),
+                "output_names": list(
+                    Output._fields[: 2 + network.network.has_map if isinstance(network, WithDistance) else 1]
+                ),
             }
             torch.onnx.export(network, example, buffer, opset_version=OPSET, dynamo=False, **names)
     except RuntimeError as error:

@@ -12,12 +12,14 @@ from torch import Tensor, nn
 
 from kdedge.edge.images.pixels import Preprocess
 from kdedge.errors import KdedgeError
+from kdedge.models.maps import MapHead, map_depth
 from kdedge.models.shallow import Shallow
 
 TIMM_NAMES = {
     "mobilenet_v3_small": "mobilenetv3_small_100.lamb_in1k",
     "resnet18": "resnet18.a1_in1k",
     "resnet50": "resnet50.tv_in1k",  # fine-tunes in fewer steps than the newer a1 weights
+    "dinov2": "vit_small_patch14_reg4_dinov2.lvd142m",
 }
 
 
@@ -27,6 +29,7 @@ class Features(NamedTuple):
     logits: Tensor
     last: Tensor  # the map that the head pools
     deepest: Sequence[Tensor] = ()  # after the first and the last block of the deepest stage, where it has two
+    places: Tensor | None = None  # of a map head: each class's evidence, then the oddness
 
 
 class Network(nn.Module):
@@ -55,12 +58,18 @@ class Network(nn.Module):
             last = final
         alike = len(taps) == 2 and taps[0].shape == taps[1].shape
         deepest = [tap if tap.ndim == 4 else tap[:, None] for tap in taps] if alike else []
+        if isinstance(self.body, MapHead):
+            places = self.body.places(final)
+            return Features(self.body.logits(final, places), last, deepest, places)
         return Features(self.body.forward_head(final), last, deepest)
 
     def stage_maps(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The logits, and each stage's map."""
-        final, maps = self.body.forward_intermediates((pixels - self.offset) * self.scale)
-        return self.body.forward_head(final), maps
+        """What the head takes, and each stage's map."""
+        return self.body.forward_intermediates((pixels - self.offset) * self.scale)
+
+    @property
+    def has_map(self) -> bool:
+        return isinstance(self.body, MapHead)
 
     def stages(self) -> list[list[nn.Parameter]]:
         """The parameters of the stem, then of each stage in turn, then of the head."""
@@ -110,11 +119,12 @@ def build(
     depth: int | None = None,
     normalisation: Sequence[float] = (0.45, 0.225),
     pool: str | None = None,
+    defective: Sequence[bool] | None = None,
 ) -> Network:
     """A new network. `weights` is a folder to take pretrained ones from; `depth` keeps only the first stages.
 
     `normalisation` is the images' mean and deviation, from 0 to 1.
-    `pool` replaces average pooling, where there is that.
+    `pool` replaces average pooling, where there is that. `defective` marks the classes of a map head.
     """
     if not is_architecture(architecture):
         raise KdedgeError(f"{architecture!r} is not {', '.join(TIMM_NAMES)} or the name of a timm network.")
@@ -139,11 +149,29 @@ def build(
     if pool and layer and getattr(layer, "pool_type", None) == "avg":
         body.global_pool = SelectAdaptivePool2d(pool_type=pool, flatten=isinstance(layer.flatten, nn.Flatten))
     mean, std = ([value] * channels for value in normalisation)
-    return Network(architecture, body if depth is None else Shallow(body, depth, classes), preprocess, mean, std)
+    if defective is not None:
+        depth = depth or map_depth(body, channels)
+        if not depth:
+            raise KdedgeError(f"{architecture} cannot be cut for a map head. Use --head whole, or another --student.")
+        body = MapHead(body, depth, defective)
+    elif depth is not None:
+        body = Shallow(body, depth, classes)
+    return Network(architecture, body, preprocess, mean, std)
+
+
+def has_weights(folder: str | None, architecture: str) -> bool:
+    """Whether that --weights folder has this network. Without one, any can be downloaded."""
+    return not folder or any(
+        path.is_file() for path in _places(Path(folder), TIMM_NAMES.get(architecture, architecture))
+    )
+
+
+def _places(folder: Path, name: str) -> tuple[Path, Path]:
+    return folder / f"{name}.safetensors", folder / name / "model.safetensors"
 
 
 def _local_weights(folder: Path, name: str) -> str:
-    for path in (folder / f"{name}.safetensors", folder / name / "model.safetensors"):
+    for path in _places(folder, name):
         if path.is_file():
             return str(path)
     raise KdedgeError(f"{folder} has no weights for {name}. {_supply(name)}")

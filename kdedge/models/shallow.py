@@ -22,13 +22,13 @@ def trunk(body: nn.Module) -> list[nn.Module]:
 
 
 class Shallow(nn.Module):
-    def __init__(self, body: nn.Module, depth: int, classes: int) -> None:
+    def __init__(self, body: nn.Module, depth: int, classes: int, width: int = HEAD_WIDTH) -> None:
         """Shares the stem and first `depth` stages of `body`, and adds a new head."""
         super().__init__()
         self.depth = depth
         self.trunk = nn.Sequential(*trunk(body)[: depth + 1])
         channels = [module for module in self.trunk.modules() if isinstance(module, nn.Conv2d)][-1].out_channels
-        width = max(HEAD_WIDTH, 16 * -(-classes // 4))
+        width = max(width, 16 * -(-classes // 4))
         self.expand = nn.Sequential(nn.Conv2d(channels, width, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU())
         self.pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
         self.classifier = nn.Linear(width, classes)

@@ -15,7 +15,7 @@ from kdedge.models.network import Network, build
 from kdedge.models.plain import drop_gates, gated_blocks, is_smooth, rectify
 from kdedge.records import load
 
-FORMAT = 2  # 1 has no `pool`, `gated` or `smooth`
+FORMAT = 3  # 1 has no `pool`, `gated` or `smooth`, and 2 no map head
 
 
 def save_tensors(path: PathLike, tensors: Mapping[str, Tensor], about: dict[str, Any]) -> None:
@@ -77,6 +77,7 @@ def restore_network(path: PathLike, tensors: dict[str, Tensor], about: Any) -> N
             channels=channels,
             depth=about["depth"],
             pool=about.get("pool"),
+            defective=tensors["body.defective"][0].bool().tolist() if "body.defective" in tensors else None,
         )
         if not about.get("gated", True):
             drop_gates(network)

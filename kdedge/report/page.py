@@ -2,6 +2,7 @@
 
 import base64
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Optional
 
@@ -13,14 +14,14 @@ from kdedge.edge.backends.onnx_backend import OnnxBackend
 from kdedge.edge.bundle import GRAPHS, Bundle
 from kdedge.edge.decision import THRESHOLD
 from kdedge.edge.images.pixels import Preprocess
-from kdedge.edge.measures import Scores, score
+from kdedge.edge.measures import Answer, Scores, score
 from kdedge.edge.report import PAGE_MARK, Report, read_report
 from kdedge.edge.summary import Summary
 from kdedge.errors import KdedgeError
 from kdedge.files import PathLike, as_text, blaming, write_bytes
 from kdedge.outputs import require_file
 from kdedge.report import plots
-from kdedge.report.mistakes import illustrate, small_photo, worst
+from kdedge.report.mistakes import MAPS_SHOWN, SHOWN, illustrate, right_rejects, small_photo, worst
 from kdedge.runs.answers import Forward, forward_of, stored_answers
 from kdedge.runs.doubts import doubts
 from kdedge.runs.run import DOUBTS, ROLES, Run, is_run
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 MATRIX_CLASSES = 14  # beyond this, the confusion matrix is a picture
 DOUBTS_SHOWN = 12
 Content = dict[str, Any]
+Model = tuple[Forward, Preprocess]
 
 
 def report(
@@ -69,8 +71,7 @@ def _of_run(run: Run, data: Optional[PathLike]) -> Content:
         if training[name]:
             write_bytes(run.folder / f"{name}.png", training[name])
     answers = stored_answers(run, role, split)
-    mistakes = worst(answers, run.good)
-    model, root = forward_of(run, role) if mistakes else None, str(data or run.root)
+    root = str(data or run.root)
     doubtful = [each for each in doubts(run)[:DOUBTS_SHOWN] if each.probability < 0.5]
     return {
         "gate": None,
@@ -81,15 +82,14 @@ def _of_run(run: Run, data: Optional[PathLike]) -> Content:
         "doubts_file": DOUBTS,
         **training,
         **_quality(score(answers, run.classes, run.good), THRESHOLD, {}),
-        "mistakes": [illustrate(mistake, root, model) for mistake in mistakes],
+        **_pictures(answers, run.good, root, forward_of(run, role)),
     }
 
 
 def _of_gate(source: Path, run: Optional[PathLike], bundle: Optional[PathLike], data: Optional[PathLike]) -> Content:
     gate = read_report(source)
     trained = _find_run(gate, source, run)
-    mistakes = worst(gate.answers, gate.scores.good)
-    model = _find_model(gate, source, bundle) if mistakes else None
+    model = _find_model(gate, source, bundle)
     roots: list[PathLike] = [data] if data else [gate.data.root, *([trained.root] if trained else [])]
     root = next((Path(root) for root in roots if Path(root).exists()), Path(roots[0]))
     timing = gate.timing
@@ -101,7 +101,23 @@ def _of_gate(source: Path, run: Optional[PathLike], bundle: Optional[PathLike], 
         **_quality(gate.scores, gate.threshold or 0.0, gate.limits),
         "latency": timing and plots.latency(timing, gate.limits.get("max_latency")),
         "timeline": timing and len(timing.timeline) > 4 and plots.timeline(timing.timeline),
-        "mistakes": [illustrate(mistake, str(root.parent if root.is_file() else root), model) for mistake in mistakes],
+        **_pictures(gate.answers, gate.scores.good, str(root.parent if root.is_file() else root), model),
+    }
+
+
+def _pictures(answers: Sequence[Answer], good: Sequence[str], root: str, model: Optional[Model]) -> Content:
+    mapped = False
+    if model:
+        forward, size = model
+        mapped = forward(np.zeros((size.channels, size.height, size.width), np.uint8)).defect_map is not None
+    mistakes = worst(answers, good, MAPS_SHOWN if mapped else SHOWN)
+    sets = {
+        "mistakes": sorted(mistakes[:SHOWN], key=lambda mistake: mistake.kind),
+        "more_mistakes": sorted(mistakes[SHOWN:], key=lambda mistake: mistake.kind),
+        "right_rejects": right_rejects(answers, good) if mapped else [],
+    }
+    return {name: [illustrate(each, root, model) for each in chosen] for name, chosen in sets.items()} | {
+        "mapped": mapped
     }
 
 
@@ -123,7 +139,7 @@ def _find_run(gate: Report, source: Path, given: Optional[PathLike]) -> Optional
     return None
 
 
-def _find_model(gate: Report, source: Path, given: Optional[PathLike]) -> Optional[tuple[Forward, Preprocess]]:
+def _find_model(gate: Report, source: Path, given: Optional[PathLike]) -> Optional[Model]:
     """The very release that was gated."""
     for folder in [Path(given)] if given else [Path(gate.bundle.path), source.parent / "bundle"]:
         try:
@@ -136,7 +152,7 @@ def _find_model(gate: Report, source: Path, given: Optional[PathLike]) -> Option
             if given:
                 raise
         else:
-            return (lambda batch: np.stack([backend.infer(image).logits for image in batch])), bundle.preprocess  # noqa: B023
+            return backend.infer, bundle.preprocess
     log.info("The bundle is not on this machine, so the page has no heat maps. Name it with --bundle.")
     return None
 

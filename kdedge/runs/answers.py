@@ -4,6 +4,7 @@ from typing import Callable, Sequence
 
 import numpy as np
 
+from kdedge.edge.decision import Output
 from kdedge.edge.images.decode import pixel_hash, read_image
 from kdedge.edge.images.pixels import Preprocess, to_pixels
 from kdedge.edge.measures import Answer, answer
@@ -11,7 +12,7 @@ from kdedge.edge.parts import Sample
 from kdedge.errors import KdedgeError
 from kdedge.runs.run import Run
 
-Forward = Callable[[np.ndarray], np.ndarray]  # from uint8 N x C x H x W pixels to logits
+Forward = Callable[[np.ndarray], Output]  # from uint8 C x H x W pixels
 
 
 def stored_answers(run: Run, role: str, split: str) -> list[Answer]:
@@ -29,7 +30,7 @@ def fresh_answers(run: Run, role: str, owner: Run, samples: Sequence[Sample]) ->
         frame = read_image(owner.path(sample))
         if pixel_hash(frame) != sample.pixel_hash:
             raise KdedgeError(f"{owner.path(sample)} has changed since {owner.folder} was trained.")
-        logits.append(forward(to_pixels(frame, preprocess)[None])[0])
+        logits.append(forward(to_pixels(frame, preprocess)).logits)
     return _answers(run, owner, samples, np.array(logits))
 
 
@@ -38,9 +39,11 @@ def forward_of(run: Run, role: str) -> tuple[Forward, Preprocess]:
 
     network = run.network(role)
 
-    def forward(pixels: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
-            return network(torch.from_numpy(pixels).float().contiguous(memory_format=torch.channels_last)).numpy()
+    @torch.inference_mode()
+    def forward(pixels: np.ndarray) -> Output:
+        found = network.features(torch.from_numpy(pixels[None]).float().contiguous(memory_format=torch.channels_last))
+        defect_map = network.body.defect_map(found.places)[0].numpy() if network.has_map else None
+        return Output(found.logits[0].numpy(), None, defect_map)
 
     return forward, network.preprocess
 

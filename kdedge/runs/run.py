@@ -54,6 +54,7 @@ class RunRecord(NamedTuple):
     also_seen: Seen  # by the runs that its teachers come from
     asked: Settings
     settings: ResolvedSettings
+    good_only: bool = False  # every training photo is of a good part
 
 
 def write_run(folder: Path, samples: Sequence[Sample], record: RunRecord, seen: Memory | None) -> None:
@@ -69,6 +70,7 @@ def write_run(folder: Path, samples: Sequence[Sample], record: RunRecord, seen: 
 def _migrate(record: dict[str, Any], samples: list[dict[str, Any]]) -> None:
     if record["format"] < 2:  # what held before each was a setting
         record["settings"] = {"teacher_pool": "avg", "shading": 0.0} | record["settings"]
+    record["settings"] = {"head": "whole", "map_teacher": "none", "dense": 0.0} | record["settings"]
     if record["format"] < 3:  # a part that kdedge found was a group with a capital letter
         record["normalisation"] = record["light"]
         for sample in samples:
@@ -123,6 +125,23 @@ class Run:
         """The images of one split that are trained on or scored, in the order of `logits`."""
         return [sample for sample in self.samples if sample.split == name and not sample.leaked]
 
+    @property
+    def validates(self) -> bool:
+        """Whether val can choose between models. Good parts alone cannot: they favour one that accepts everything."""
+        return not self.good or bool(self.rule.defective(self.labels("val")).any())
+
+    @property
+    def may_take_baseline(self) -> bool:
+        """Only a student of the map teacher guards against unseen kinds of defect, and val cannot show that."""
+        return self.validates and self.settings.map_teacher == "none"
+
+    def require_validates(self, command: str) -> None:
+        if not self.validates:
+            raise KdedgeError(
+                f"`kdedge {command}` compares models on val, which has no defective part. "
+                "Give DATA a val/ with defects, or more of them, and train again."
+            )
+
     def path(self, sample: Sample) -> str:
         return os.path.join(self.root, sample.file)
 
@@ -154,8 +173,8 @@ class Run:
         return read_json(path) if path.is_file() else []
 
     def best_role(self) -> str:
-        """The student, or the baseline where that has the lower `selection_error` on validation images."""
-        roles = ["student", "baseline"] if self.summary().baseline else ["student"]
+        """The student, or the baseline where that may be taken and has the lower `selection_error` on val."""
+        roles = ["student", "baseline"] if self.summary().baseline and self.may_take_baseline else ["student"]
         return min(roles, key=lambda role: selection_error(self.logits(role, "val"), self.labels("val")))
 
     def logits(self, role: str, split: str) -> np.ndarray:

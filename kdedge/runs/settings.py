@@ -33,6 +33,13 @@ PRESETS = {
     "standard": Preset(Budget(12_600, 2, 20), Budget(32_000, 8, 60), views=4, side=192, teacher_scale=4 / 3),
     "long": Preset(Budget(19_000, 6, 40), Budget(160_000, 40, 200), views=16, side=224, teacher_scale=3 / 2, mixup=0.5),
 }
+# A map head learns most from the map teacher, so ResNet50 gets less time and fewer pixels.
+MAP_PRESETS = {
+    "quick": Preset(Budget(1_500, 1, 5), Budget(8_000, 3, 100), views=1, side=160, teacher_scale=0.7),
+    "standard": Preset(Budget(3_000, 1, 10), Budget(20_000, 4, 200), views=1, side=192, teacher_scale=0.7),
+    "long": Preset(Budget(12_600, 4, 30), Budget(100_000, 20, 500), views=8, side=224, teacher_scale=1),
+}
+MAP_STUDENTS = ("mobilenet_v3_small", "resnet18")
 FEW_IMAGES = 10_000  # below this, early stages are left as pretrained: it is faster, and they would overfit
 
 
@@ -43,7 +50,7 @@ class Settings:
     good: tuple[str, ...] = setting((), "a class of parts to accept; may be repeated", metavar="CLASS", section="data")
     group: str | None = setting(None, r"finds the part or lot in a file name, such as '(lot\d+)_'", metavar="REGEX")
     exclude: tuple[str, ...] = setting((), "leave out these files; may be repeated", metavar="GLOB")
-    skip_masks: bool = setting(False, "leave out annotation masks")
+    skip_masks: bool = setting(False, "ignore masks and LabelMe files")
     images: str | None = setting(None, "where a CSV file's images are, if not where it says", metavar="FOLDER")
     one_camera: bool = setting(False, "one camera took every class, though their files differ in size, depth or colour")
     unlabelled: str | None = setting(None, "a folder of frames for the teacher to label", metavar="FOLDER")
@@ -56,6 +63,16 @@ class Settings:
     white_level: int | None = setting(None, "white in 16-bit frames (default: from the data)", least=1, most=65535)
 
     student: str = setting("mobilenet_v3_small", "that, resnet18 or any timm name", metavar="NAME", section="networks")
+    head: str | None = setting(
+        None,
+        "a cut network that maps defects, or the whole one (default: map, for the two named students with --good)",
+        choices=("map", "whole"),
+    )
+    map_teacher: str | None = setting(
+        None,
+        "the frozen network whose features a map head learns: a timm name or none (default: dinov2)",
+        metavar="NAME",
+    )
     pretrained: bool = setting(True, "start the student from ImageNet weights")
     baseline: bool = setting(True, "also train the student alone")
     weights: str | None = setting(None, "take pretrained weights from here, not from the network", metavar="FOLDER")
@@ -88,14 +105,18 @@ class Settings:
     )
     teacher_lr: float = setting(1e-4, "the teacher's peak learning rate, with AdamW", above=0)
     weight_decay: float | None = setting(None, "default: 0.05; 0.0005 with sgd", least=0)
-    batch_size: int = setting(32, "images in one pass, over all ranks", least=2)
+    batch_size: int | None = setting(
+        None, "images in one pass, over all ranks (default: 16 with a map head, else 32)", least=2
+    )
     accumulate: int = setting(1, "passes in one optimiser step", least=1)
     freeze: int | None = setting(
         None,
         "the student's early stages to leave as pretrained, stem included; with any, depthwise filters stay too",
         least=0,
     )
-    teacher_freeze: int | None = setting(None, "the same for the teacher (both: 3, or 0 from 10,000 images)", least=0)
+    teacher_freeze: int | None = setting(
+        None, "the same for the teacher (both: 3, or 2 under a map head; 0 from 10,000 images)", least=0
+    )
     freeze_norms: bool = setting(False, "keep the student's pretrained BatchNorm statistics in every stage")
     seed: int = setting(0, "for new weights, dropout and the order of images", least=0, most=2**31 - 1)
     device: str = setting("auto", "where to train", choices=("auto", "cpu", "cuda"))
@@ -104,7 +125,13 @@ class Settings:
     temperature: float | None = setting(
         None, "softens the probabilities (default: 1, or 2 from six classes)", above=0, section="losses"
     )
-    alpha: float = setting(0.7, "the teacher's share: 0 is labels only, 1 the teacher only", least=0, most=1)
+    alpha: float | None = setting(
+        None,
+        "the teacher's share: 0 is labels only, 1 the teacher only (default: 0.3 with a map head, else 0.7)",
+        least=0,
+        most=1,
+    )
+    dense: float | None = setting(None, "the weight of the map teacher's features (default: 8)", least=0)
     irg: float | None = setting(None, "the weight of the IRG loss (default: 3, or 0 from ten classes)", least=0)
     irg_form: str = setting("relation", "which IRG loss", choices=("relation", "graph"))
     irg_ramp: bool = setting(True, "raise the IRG weight, twice at most, when validation stalls")
@@ -117,7 +144,12 @@ class Settings:
         "mirror images (default: both, less any that makes one class look like another)",
         choices=("both", "horizontal", "vertical", "none"),
     )
-    jitter: float = setting(0.0, "shrink, shift and turn by up to this share, never cropping", least=0, most=0.5)
+    jitter: float | None = setting(
+        None,
+        "shrink, shift and turn by up to this share, never cropping (default: 0.1 with a map head, else 0)",
+        least=0,
+        most=0.5,
+    )
     light: float = setting(0.2, "vary brightness and contrast by up to this share", least=0, most=0.9)
     shading: float = setting(0.2, "make the light uneven by up to this share", least=0, most=0.5)
     mixup: float | None = setting(
@@ -127,9 +159,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         check(self, Settings)
-        if self.teacher == ("none",) and not self.mutual:
+        if self.teacher == ("none",) and not (self.mutual or self.has_map):
             raise KdedgeError(
-                "--teacher none needs --mutual. To train on labels alone, keep the teacher and set --alpha 0 --irg 0."
+                "--teacher none needs --mutual or a map head. "
+                "To train on labels alone, keep the teacher and set --alpha 0 --irg 0."
             )
         if not self.teacher or ("none" in self.teacher and len(self.teacher) > 1):
             raise KdedgeError("--teacher is none, or one or more teachers.")
@@ -138,15 +171,26 @@ class Settings:
     def selection(self) -> Selection:
         return Selection(self.group, self.exclude, self.skip_masks, self.images)
 
+    @property
+    def has_map(self) -> bool:
+        return self.head == "map" or (self.head is None and bool(self.good) and self.student in MAP_STUDENTS)
+
     def resolved(self, classes: int, images: int, labelled_rows: int, rows: int) -> "ResolvedSettings":
         """With every open training setting filled in, for a training set of this size."""
-        preset, sgd, frozen = PRESETS[self.preset], self.optimizer == "sgd", 3 if images < FEW_IMAGES else 0
-        freeze = frozen * self.pretrained if self.freeze is None else self.freeze
-        lr = self.lr or (5e-4 if self.pretrained else 2e-3) * (25 if sgd else 1)
-        asks_for_irg = not self.alpha or self.irg_form != "relation" or self.projector != "none"
+        maps, sgd, frozen = self.has_map, self.optimizer == "sgd", 3 * (images < FEW_IMAGES)
+        preset = (MAP_PRESETS if maps else PRESETS)[self.preset]
+        freeze = min(frozen, 2 if maps else frozen) * self.pretrained if self.freeze is None else self.freeze
+        lr = self.lr or (5e-4 if self.pretrained and not maps else 2e-3) * (25 if sgd else 1)
+        asks_for_irg = self.alpha == 0 or self.irg_form != "relation" or self.projector != "none"
         defaults: dict[str, Any] = {
             "epochs": preset.student.epochs(rows),
             "teacher_epochs": preset.teacher.epochs(labelled_rows),
+            "head": "map" if maps else "whole",
+            "map_teacher": "dinov2" if maps else "none",
+            "dense": 8.0 if maps else 0.0,
+            "alpha": 0.3 if maps else 0.7,
+            "jitter": 0.1 if maps else 0.0,
+            "batch_size": 16 if maps else 32,
             "views": preset.views,
             "flips": "both",
             "mixup": preset.mixup,
@@ -171,6 +215,12 @@ class ResolvedSettings(Settings):
 
     epochs: int = field()
     teacher_epochs: int = field()
+    head: str = field()
+    map_teacher: str = field()
+    dense: float = field()
+    alpha: float = field()
+    jitter: float = field()
+    batch_size: int = field()
     views: int = field()
     flips: str = field()
     mixup: float = field()

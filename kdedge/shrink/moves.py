@@ -9,6 +9,7 @@ from torch import nn
 
 from kdedge.data.shape import scaled
 from kdedge.export.bundling.photos import training_pixels
+from kdedge.models.maps import MapHead
 from kdedge.models.network import Network
 from kdedge.models.plain import drop_gates, gated_blocks, is_smooth, rectify
 from kdedge.models.shallow import Shallow, trunk
@@ -38,7 +39,10 @@ def shallower(network: Network, run: Run) -> Network | None:
     if depth < FEWEST_STAGES:
         return None
     network = copy.deepcopy(network)
-    network.body = Shallow(network.body, depth, len(run.classes))
+    defective = [name not in run.good for name in run.classes]
+    network.body = (
+        MapHead(network.body, depth, defective) if network.has_map else Shallow(network.body, depth, len(defective))
+    )
     return network
 
 
@@ -53,7 +57,7 @@ def narrower(network: Network, run: Run) -> Network | None:
         torch_pruning.importance.GroupMagnitudeImportance(p=2),
         pruning_ratio=PRUNED_SHARE,
         round_to=CHANNEL_STEP,
-        ignored_layers=[pruned.body.get_classifier()],
+        ignored_layers=[pruned.body.get_classifier(), *([pruned.body.places] if pruned.has_map else [])],
     ).step()
     return pruned if pruned.parameter_count < network.parameter_count else None
 

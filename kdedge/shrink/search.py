@@ -16,6 +16,7 @@ import torch
 
 from kdedge.data.cache import load_pixels
 from kdedge.distill.datamodule import DataModule
+from kdedge.distill.dense import Dense
 from kdedge.distill.evaluation import evaluate
 from kdedge.distill.loop import train
 from kdedge.distill.store import Teacher
@@ -182,7 +183,12 @@ class Search:
         self, name: str, make: Callable[[], Network], epochs: int, freeze: int, **more: Any
     ) -> tuple[Network, History]:
         settings = replace(self.data_module.settings, epochs=epochs, freeze=freeze, **more)
-        return train(self.data_module.job(name, lambda: [make()], make().preprocess, settings, teachers=self._teachers))
+        start = make()
+        dense = self.data_module.dense(start.preprocess, settings) if start.has_map else Dense()
+        job = self.data_module.job(
+            name, lambda: [make()], start.preprocess, settings, teachers=self._teachers, dense=dense
+        )
+        return train(job)
 
     def quantisation_aware(self, entry: Model) -> Model:
         """The entry's network, fine-tuned so that it tolerates INT8."""

@@ -61,6 +61,7 @@ def shrink(
     require_outside(folder, [source.folder], "the run to shrink")
     require_apart(folder, source.source, settings.images, settings.unlabelled)
     device = device or ("cpu" if settings.device == "cpu" else "auto")
+    source.require_validates("shrink")
     origin = sha256(weights_file(source.folder, source.best_role()).read_bytes())
     resume = resume or timings is not None
     with folders.owning(folder, resume, overwrite):

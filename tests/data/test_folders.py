@@ -73,16 +73,14 @@ def test_odd_names_are_intact_under_the_c_locale(tmp_path):
 
 
 @pytest.mark.parametrize("pattern", ["{}.png", "{}_label.bmp", "masks/{}.png", "mask_{}.png"])
-def test_masks_are_named_and_never_trained_on(tmp_path, pattern):
+def test_masks_are_annotations_and_never_photos(tmp_path, pattern):
     for number in range(6):
         folder, mask = tmp_path / "ab"[number % 2], np.zeros((48, 48), np.uint8)
         mask[5 : 5 + number, 5:20] = 255
         save(folder / f"x{number}.jpg", photo(number))
         save(folder / pattern.format(f"x{number}"), mask)
-    with pytest.raises(KdedgeError, match="6 files are annotation masks.*--skip-masks"):
-        survey(tmp_path).require_sound()
-    with pytest.raises(KdedgeError, match="--skip-masks"):
-        list_images(tmp_path)
+    annotated = {sample.file: sample.annotation for sample in survey(tmp_path).samples if sample.annotation}
+    assert annotated == {f"{'ab'[n % 2]}/x{n}.jpg": f"{'ab'[n % 2]}/{pattern.format(f'x{n}')}" for n in range(1, 6)}
     found = survey(tmp_path, Selection(skip_masks=True))
     assert not found.problems and [sample.file[-4:] for sample in found.samples] == [".jpg"] * 6
 

@@ -108,7 +108,9 @@ def test_a_folder_of_masks_is_known_whatever_its_name(tmp_path, folder, name, dr
     write(tmp_path / "good", photo)
     write(tmp_path / "crack", photo)
     write(tmp_path / folder, draw, name=name)
-    assert "8 files are annotation masks" in audit(tmp_path)["problems"][0]
+    found = audit(tmp_path)
+    # Both classes have photos of these numbers, so only a folder's name can say which are meant.
+    assert found["annotated"] == 8 if "crack" in folder else "8 masks belong to no one photo" in found["problems"][0]
     found = audit(tmp_path, Selection(skip_masks=True))
     assert (list(found["classes"]), found["images"], found["problems"]) == (["crack", "good"], 16, [])
 
@@ -128,12 +130,14 @@ def test_plain_photos_are_not_masks(tmp_path, good, bad):
     assert len(listed(tmp_path)) == 16
 
 
-def test_only_good_parts_in_train_is_said_to_be_the_cause(tmp_path):
+def test_good_parts_alone_in_train_must_be_named_as_good(tmp_path):
     for folder in ("train/good", "test/good", "test/crack"):
         write_class(tmp_path / folder, 8)
     write(tmp_path / "ground_truth/crack", mask, name="{:03}_mask.png")
-    masks, cause = audit(tmp_path)["problems"]
-    assert "8 files are annotation masks" in masks and "good parts alone. Move some photos of 'crack'" in cause
+    (cause,) = audit(tmp_path)["problems"]
+    assert "add --good good to learn from them alone" in cause
+    found = audit(tmp_path, good=["good"])
+    assert (found["problems"], list(found["classes"]), found["annotated"]) == ([], ["good", "anomaly"], 8)
 
 
 def test_a_class_that_is_not_named_in_utf_8_is_named_by_its_bytes(tmp_path):

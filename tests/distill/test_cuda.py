@@ -84,3 +84,8 @@ def test_a_run_that_is_stopped_resumes_and_exports(parts, small, tmp_path, monke
     run = distill(parts, tmp_path / "run", resume=True, **stated)
     assert len(run.history("student")) == 8 and run.summary().networks["student"].val_acc >= 90
     export(run.folder, tmp_path / "bundle")
+
+
+def test_a_map_head_learns_with_replayed_passes(parts, small, tmp_path, replays):
+    run = distill(parts, tmp_path / "run", **small | {"head": "map", "amp": "auto", "epochs": 9, "device": "cuda"})
+    assert run.summary().student.test_auc >= 95 and len(replays) > 20

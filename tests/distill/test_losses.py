@@ -54,7 +54,7 @@ def test_relation_loss_matches_cosines_whatever_the_channel_counts():
 
 def test_graph_loss_matches_distances():
     passes, parts = (random_pass(0, 5), random_pass(1, 64)), []
-    for logits, last, maps in passes:
+    for logits, last, maps, _ in passes:
         pooled = last.mean((2, 3)).numpy()
         edges = cdist(pooled, pooled, "sqeuclidean")
         moved = ((maps[1] - maps[0]) ** 2).sum((1, 2, 3)).numpy()

@@ -340,7 +340,7 @@ def test_a_trained_models_engines_give_both_outputs_and_are_checked_on_both(monk
         build_engine(bundle, precision)
         gpu, cpu = (Classifier(bundle, backend, precision, 1) for backend in ("tensorrt", "onnxruntime"))
         pixels = gpu.prepare(photo(0))[0]
-        for found, expected in zip(gpu.infer(pixels), cpu.infer(pixels)):
+        for found, expected in zip(gpu.infer(pixels)[:2], cpu.infer(pixels)):
             assert found == pytest.approx(expected, rel=0.05, abs=0.05)
     bench.distort["distance"] = np.inf
     with pytest.raises(KdedgeError, match="`distance` is off"):

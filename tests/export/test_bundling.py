@@ -38,8 +38,8 @@ def coloured(request, small, tmp_path_factory):
     folder = tmp_path_factory.mktemp("colours")
     for number in range(60):
         save(folder / "data" / ("red", "blue")[number % 2] / f"{number}.png", tinted(number, (RED, BLUE)[number % 2]))
-    stated = small | {"student": request.param, "good": "blue", "size": "48x32", "lr": 1e-3, "baseline": False}
-    run = distill(folder / "data", folder / "run", **stated | {"epochs": 3})
+    stated = small | {"student": request.param, "good": "blue", "size": "48x32", "lr": 5e-3, "baseline": False}
+    run = distill(folder / "data", folder / "run", **stated | {"epochs": 8})
     return run, export(run.folder, folder / "bundle")
 
 
@@ -80,7 +80,7 @@ def test_the_onnx_file_loads_alone_and_normalises_for_itself(coloured, tmp_path)
     assert [each.version for each in model.opset_import] == [13] and model.ir_version <= 8
     assert json.loads({each.key: each.value for each in model.metadata_props}["classes"]) == ["blue", "red"]
     pixels = tinted(0, RED, (48, 32))[None, ..., ::-1].transpose(0, 3, 1, 2).astype(np.float32)
-    logits, _ = onnxruntime.InferenceSession(path).run(None, {"pixels": pixels})
+    (logits,) = onnxruntime.InferenceSession(path).run(["logits"], {"pixels": pixels})
     assert logits == pytest.approx(run.network("student")(torch.tensor(pixels)).detach().numpy(), abs=1e-3)
 
 

@@ -12,6 +12,7 @@ import pytest
 from kdedge import KdedgeError
 from kdedge.bench import Limits, bench
 from kdedge.cli import main
+from kdedge.edge.decision import Output
 from kdedge.report import report
 from kdedge.report.mistakes import heat_map
 from tests.gating import BRIGHT, DARK, Device, photos, tiny_run
@@ -143,8 +144,8 @@ def test_the_heat_is_where_the_network_looks():
     pixels = np.full((1, 64, 160), 120, np.uint8)
     pixels[0, 10:14, 130:134] = pixels[0, 50:54, 20:24] = 0
 
-    def top_right_spot(batch):
-        return np.stack([batch[:, 0, 10:14, 130:134].mean((1, 2)), np.full(len(batch), 200.0)], 1)
+    def top_right_spot(image):
+        return Output(np.array([image[0, 10:14, 130:134].mean(), 200.0]))
 
     heat = heat_map(pixels, top_right_spot)
     assert heat.shape == (64, 160) and heat[12, 132] > 0.7 and heat[52, 22] < 0.01

@@ -36,12 +36,27 @@ def outcome(summary: Summary) -> str:
     def shown(value: float | None, form: str) -> str:
         return "-" if value is None else format(value, form)
 
-    columns = {"val_acc": ".1f", "test_acc": ".1f", "parameters": ",", "size_mb": ".1f", "latency_ms": ".2f"}
+    columns = {
+        "val_acc": ".1f",
+        "test_acc": ".1f",
+        "test_auc": ".1f",
+        "parameters": ",",
+        "size_mb": ".1f",
+        "latency_ms": ".2f",
+    }
     rows = [
         [role, entry.architecture, entry.input, *(shown(getattr(entry, name), form) for name, form in columns.items())]
         for role, entry in summary.networks.items()
     ]
-    lines = [table([["", "network", "input", "val %", "test %", "parameters", "ONNX MB", "ms on this CPU"], *rows]), ""]
+    lines = [
+        table(
+            [
+                ["", "network", "input", "val %", "test %", "test AUROC", "parameters", "ONNX MB", "ms on this CPU"],
+                *rows,
+            ]
+        ),
+        "",
+    ]
     if gain := summary.gain:
         noise = ", so it could be noise" if gain.low <= 0 <= gain.high else ""
         lines.append(

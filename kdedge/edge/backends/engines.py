@@ -82,7 +82,9 @@ def open_checked(bundle: Bundle, precision: str, gpu: Gpu, plan: bytes) -> Tuple
     errors = {}
     for name in shapes:
         errors[name] = error = float(np.abs(getattr(found, name) - getattr(expected, name)).max())
-        allowed = TOLERANCE[precision] * max(1.0, float(np.abs(getattr(expected, name)).max()))
+        # The map is a sigmoid of logits, whose slope is a quarter at most.
+        size = expected.logits / 4 if name == "defect_map" else getattr(expected, name)
+        allowed = TOLERANCE[precision] * max(1.0, float(np.abs(size).max()))
         if not error <= allowed:  # NaN too
             session.close()
             raise KdedgeError(
@@ -98,7 +100,8 @@ def check_inputs(bundle: Bundle, precision: str) -> Tuple[np.ndarray, Output]:
         pixels, expected = checks["pixels"], checks[precision]
         if not len(pixels) or expected.shape != (len(pixels), len(bundle.classes)):
             raise ValueError("it has no inputs, or not one output for each")
-        return pixels, Output(expected, checks[f"{precision}.distance"] if bundle.precision(precision).reach else None)
+        names = [f"{precision}.{name}" for name in Output._fields[1:]]
+        return pixels, Output(expected, *(checks[name] if name in checks.files else None for name in names))
 
 
 def graph_names(bundle: Bundle, precision: str) -> Set[str]:

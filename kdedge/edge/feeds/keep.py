@@ -30,27 +30,28 @@ class Keeper:
         self._pool, self._stopped = ThreadPoolExecutor(1), False
         self._offered = self._handled = self._passed_over = 0  # each is written by one thread only
 
-    def offer(self, image: Union[bytes, np.ndarray], suffix: str, prediction: Prediction) -> None:
-        """`image` is a file's content, which is kept as it is, or a frame, which is kept as a PNG."""
+    def offer(self, image: Union[bytes, np.ndarray], suffix: str, prediction: Prediction, name: str = "") -> None:
+        """`image` is a file's content or a frame. The file's name begins with `name`, or else with the time."""
         kind, size = self._kind(prediction), len(image) if isinstance(image, bytes) else image.nbytes
         if kind and not self._stopped:
             if self._offered - self._handled > WAITING_BYTES:
                 self._passed_over += 1
             else:
                 self._offered += size
-                self._pool.submit(self._save, image, size, kind, time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), suffix)
+                name = name or time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+                self._pool.submit(self._save, image, size, kind, name, suffix)
 
     def _kind(self, prediction: Prediction) -> Optional[str]:
         if prediction.reason or prediction.accepted is False:
             return "unfamiliar" if prediction.reason else "rejected"
         return "borderline" if (prediction.not_good or 0) > self._near else None
 
-    def _save(self, image: Union[bytes, np.ndarray], size: int, kind: str, moment: str, suffix: str) -> None:
+    def _save(self, image: Union[bytes, np.ndarray], size: int, kind: str, name: str, suffix: str) -> None:
         content = image if isinstance(image, bytes) else cv2.imencode(suffix, image)[1].tobytes()
         try:
             if len(content) > self._room:
                 raise OSError(f"it has reached its cap of {self._cap_mb:g} MB")
-            path = self._folder / kind / f"{moment}-{sha256(content)[:12]}{suffix}"
+            path = self._folder / kind / f"{name}-{sha256(content)[:12]}{suffix}"
             os.makedirs(str(path.parent), exist_ok=True)
             write_bytes(path, content)
             self._room -= len(content)

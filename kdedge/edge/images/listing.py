@@ -18,7 +18,7 @@ from kdedge.files import PathLike, as_text
 class Listing(NamedTuple):
     root: Path  # the folder that names are relative to
     items: List[Item]  # each class has one spelling
-    masks: List[str]  # left out as masks
+    masks: List[Item]  # these are never photos
     excluded: List[str]  # left out by a pattern
 
 
@@ -68,20 +68,10 @@ def list_images(data: PathLike, selection: Selection = Selection()) -> Listing:
     items = [item._replace(label=spelling[key(item.label)]) for item in items]
 
     masks = apart | find_masks(items)
-    names = sorted(mask.name for mask in masks)
-    if masks and not selection.skip_masks:
-        raise KdedgeError(mask_advice(names))
     items = [item for item in items if item not in masks]
     if selection.group:
         items = grouped(items, selection.group)
-    return Listing(root, items, names, sorted(excluded))
-
-
-def mask_advice(masks: List[str]) -> str:
-    return (
-        f"{len(masks)} files are annotation masks, not photos: {some(masks, 2)}. "
-        "A model would learn the answer from them. Add --skip-masks to leave them out, or move them away."
-    )
+    return Listing(root, items, sorted(masks, key=lambda mask: mask.name), sorted(excluded))
 
 
 def grouped(items: List[Item], pattern: str) -> List[Item]:

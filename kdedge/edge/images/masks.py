@@ -21,7 +21,7 @@ def find_masks(items: Sequence[Item]) -> Set[Item]:
     """Each is a file of a few values that is named after a photo of its class."""
     families: Dict[Tuple[Optional[str], str, str], List[Item]] = defaultdict(list)
     for item in items:
-        families[item.split, item.label, _MARK.sub("", _stem(item))].append(item)
+        families[item.split, item.label, bare_stem(item)].append(item)
     found: Set[Item] = set()
     for family in families.values():
         marked = {item for item in family if _MARK.search(_stem(item)) or _FOLDER.search(item.name.lower())}
@@ -41,7 +41,7 @@ def masks_apart(files: Sequence[Item]) -> Set[Item]:
         *above, _ = file.name.split("/", 3)
         for depth in range(len(above)):
             folders["/".join(above[: depth + 1])].append(file)
-    numbers, labels = Counter(map(_number, files)), Counter(file.label for file in files)
+    numbers, labels = Counter(map(number_of, files)), Counter(file.label for file in files)
     found: Set[Item] = set()
     for folder, inside in sorted(folders.items()):
         parent, _, name = folder.rpartition("/")
@@ -49,7 +49,7 @@ def masks_apart(files: Sequence[Item]) -> Set[Item]:
         in_class = len(folders[parent]) if parent and not split_named(parent) else 0
         if 10 * len(inside) < (labels[inside[0].label] if inside[0].label else in_class) or inside[0] in found:
             continue
-        own = Counter(map(_number, inside))
+        own = Counter(map(number_of, inside))
         paired = sum(count for number, count in own.items() if numbers[number] > count)
         if 2 * paired >= len(inside) or re.search(rf"(?<![a-z]){_WORD}(?![a-z])", name.lower()):
             found |= _drawn(inside)
@@ -72,10 +72,15 @@ def _drawn(files: Sequence[Item]) -> Set[Item]:
     return flat if painted and len(flat) > len(files) / 2 else set()
 
 
-def _number(item: Item) -> str:
+def number_of(item: Item) -> str:
     """What a mask's name shares with its photo's: the numbers, or else the words."""
-    stem = _MARK.sub("", _stem(item))
+    stem = bare_stem(item)
     return " ".join(_DIGITS.findall(stem)) or stem
+
+
+def bare_stem(item: Item) -> str:
+    """The file's name without its suffix, and without a word such as `_mask`."""
+    return _MARK.sub("", _stem(item))
 
 
 def _stem(item: Item) -> str:
@@ -88,6 +93,9 @@ def _sample(path: str) -> Optional[np.ndarray]:
     except UnreadableImage:
         return None  # reported by whoever reads it as a photo
     sample = frame[:: 1 + frame.shape[0] // 256, :: 1 + frame.shape[1] // 256]
+    if np.count_nonzero(sample) < sample.size // 1000:  # a tiny mark falls between the samples, so look closely at it
+        row, column = np.unravel_index(frame.argmax(), frame.shape)[:2]
+        sample = frame[max(0, row - 128) : row + 128, max(0, column - 128) : column + 128]
     return sample.max(axis=2) if sample.ndim == 3 else sample
 
 

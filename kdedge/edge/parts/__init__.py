@@ -17,6 +17,8 @@ class Sample(NamedTuple):
     file_hash: str
     pixel_hash: str
     leaked: bool = False  # a copy of, or the same part as, an image in an earlier split: never scored
+    annotation: Optional[str] = None  # its mask or LabelMe file, relative to the root
+    annotation_hash: Optional[str] = None
 
     @property
     def used(self) -> bool:

@@ -12,6 +12,7 @@ from kdedge.edge.familiar import Look
 from kdedge.edge.measures import answer, score, selection_error
 from kdedge.errors import KdedgeError
 from kdedge.export.bundling.threshold import Targets, Trade
+from kdedge.models.distance import LARGEST
 from kdedge.stats import Rate, trials_to_prove
 
 COLDEST, HOTTEST = 0.25, 10.0
@@ -83,7 +84,8 @@ def _reach(distances: np.ndarray, defective: np.ndarray, parts: Sequence[str]) -
     """The furthest 1% of good parts is ignored: one photo of an empty belt must not admit them all."""
     usual = ~defective if (~defective).any() else defective
     good = float(np.percentile(distances[usual], 99)) * (MARGIN + len(set(compress(parts, usual))) ** -0.5)
-    return Reach(good, MARGIN * max(good, float(distances[defective].max(initial=0))))
+    # With no defect held out, nothing says how far one may lie. Such a frame is rejected by its score either way.
+    return Reach(good, MARGIN * max(good, float(distances[defective].max()) if defective.any() else LARGEST))
 
 
 def _unproven(target: float, rate: Rate, errors: str, kind: str) -> str:

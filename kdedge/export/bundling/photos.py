@@ -13,7 +13,7 @@ from kdedge.edge.familiar import Familiar
 from kdedge.edge.images.decode import decode, read_file
 from kdedge.edge.images.items import Item
 from kdedge.edge.images.listing import list_images
-from kdedge.edge.images.names import UNLABELLED, key, match_classes
+from kdedge.edge.images.names import UNLABELLED, match_classes
 from kdedge.edge.images.pixels import Preprocess, to_pixels
 from kdedge.edge.parts import Sample, Seen
 from kdedge.edge.parts.grouping import find_parts
@@ -66,9 +66,10 @@ def _relabelled(run: Run, root: Path, items: list[Item]) -> list[Sample]:
         item = here.get(sample.file) or moved.get(sample.file_hash)
         if item and sample.split != UNLABELLED:
             sample = sample._replace(file=os.path.relpath(item.path, root))
-            if key(item.label) != key(run.classes[sample.label]):
+            label = match_classes([item.label], run.classes, item.name, run.record.good_only)[item.label]
+            if label != sample.label:
                 changes.append(f"{item.name} ({run.classes[sample.label]} to {item.label})")
-                sample = sample._replace(label=match_classes([item.label], run.classes, item.name)[item.label])
+                sample = sample._replace(label=label)
         samples.append(sample)
     if changes:
         log.warning(
@@ -110,7 +111,7 @@ def _with_further(held: HeldOut, run: Run, preprocess: Preprocess, data: PathLik
     items = [
         item for item in list_images(data, run.settings.selection._replace(images=None)).items if item.split != "test"
     ]
-    labels = match_classes((item.label for item in items), run.classes, as_text(data))
+    labels = match_classes((item.label for item in items), run.classes, as_text(data), run.record.good_only)
     unseen, read = Unseen(held.seen, held.memory, held.test_parts, run.settings.group), []
     for item in items:
         content = read_file(item.path)

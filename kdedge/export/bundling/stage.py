@@ -148,6 +148,8 @@ def write_bundle(
         summary=source.summary(),
         frame=FrameLayout(list(frame.shape), frame.dtype.name),
         int8_float_layers=in_float,
+        has_map=model.has_map,
+        good_only=source.record.good_only,
         stress=stress(graphs["fp32"], rule, familiar, held.pixels[sampled], held.labels[sampled]) if rule.good else [],
     )
     with replacing_folder(folder, OWN, last=MANIFEST) as scratch:
@@ -188,7 +190,8 @@ def _checks(held: photos.HeldOut, outputs: dict[str, Output]) -> bytes:
     chosen, content = photos.spread(held.labels, CHECK_IMAGES), io.BytesIO()
     arrays = {"pixels": held.pixels[chosen]}
     for name, output in outputs.items():
-        arrays[name], arrays[f"{name}.distance"] = output.at(chosen)
+        arrays[name], *others = output.at(chosen)
+        arrays |= {f"{name}.{field}": each for field, each in zip(Output._fields[1:], others) if each is not None}
     np.savez(content, **arrays)  # type: ignore[arg-type]
     return content.getvalue()
 

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 from record import store
 
+from kdedge.edge.decision import DecisionRule, Output
+from kdedge.export.bundling.calibrate import calibrate
 from kdedge.runs.run import SUMMARY, Run
 from kdedge.stats import paired_interval
 
@@ -39,15 +41,22 @@ def right(runs: list[Run], role: str) -> np.ndarray:
     return np.mean([run.logits(role, "test").argmax(1) == labels for run in runs], axis=0)
 
 
+def accepted_on_test(run: Run, role: str) -> np.ndarray:
+    """By the score alone, at the threshold that export would choose."""
+    parts = [sample.part for sample in run.split("val")]
+    chosen = calibrate(Output(run.logits(role, "val")), run.labels("val"), parts, run.rule)
+    return DecisionRule(run.classes, run.good, chosen.temperature, chosen.threshold).accepted(run.logits(role, "test"))
+
+
 def scored(runs: list[Run], role: str) -> dict[str, Any]:
     entries = [run.summary().networks[role] for run in runs]
     figures = {name: getattr(entries[0], name) for name in ("architecture", "input")}
     figures |= {
         name: [getattr(entry, name) for entry in entries] for name in ("val_acc", "test_acc", "test_auc", "seconds")
     }
-    if runs[0].good:  # at a threshold of 0.5, the same for each network
+    if runs[0].good:
         defective = runs[0].rule.defective(runs[0].labels("test"))
-        accepted = np.array([run.rule.accepted(run.logits(role, "test")) for run in runs])
+        accepted = np.array([accepted_on_test(run, role) for run in runs])
         figures["escapes"], figures["false_rejects"] = (
             100 * accepted[:, defective].mean(),
             100 * (~accepted[:, ~defective]).mean(),

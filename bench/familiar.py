@@ -133,7 +133,7 @@ def drift(classifier: Classifier, frames: list[np.ndarray], good: np.ndarray, pa
     def seen(pixels: np.ndarray, blur: float) -> tuple[Signals, bool]:
         pixels = np.stack([cv2.GaussianBlur(plane, (0, 0), blur) for plane in pixels]) if blur else pixels
         look, output = look_of(pixels), classifier.infer(pixels)
-        prediction = classifier.decide(output, Prepared(pixels, familiar.reason(pixels, look), look))
+        prediction = classifier.decide(output, Prepared(pixels, familiar.reason(pixels, look), look, (0, 0, 1, 1)))
         return signals_of(look, output, prediction), bool(classifier.rule(Output(output.logits)).accepted)
 
     signals, by_score = zip(*(zip(*(seen(pixels, blur) for pixels in sharp)) for blur in BLURS))

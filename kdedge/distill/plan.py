@@ -224,7 +224,8 @@ def _checked_teacher(
         answers["val"] = evaluate(network, images, device.dtype(network))
     labels = np.array([sample.label for sample in held["val"]])
     order = settings.teacher_classes.split(",") if settings.teacher_classes else sorted(found.classes)
-    check_teacher(supplied.path, answers["val"], labels, found.classes, supplied.run.classes if supplied.run else order)
+    order = supplied.run.classes if supplied.run else order
+    check_teacher(supplied.path, answers["val"], labels, found.classes, order, settings.good)
     if not (supplied.run or settings.teacher_unseen):
         require_unseen(supplied.path, found.made)
     return network, answers

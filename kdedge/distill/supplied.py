@@ -13,6 +13,7 @@ from torch import Tensor
 from kdedge.data.shape import parse_size
 from kdedge.distill.state_dicts import misfits, read_checkpoint, unwrapped
 from kdedge.edge import measures
+from kdedge.edge.decision import DecisionRule
 from kdedge.edge.images.names import key, match_classes
 from kdedge.edge.images.pixels import Preprocess
 from kdedge.edge.parts import Sample
@@ -127,7 +128,12 @@ def _per_channel(text: str, channels: int) -> list[float]:
 
 
 def check_teacher(
-    path: Path, logits: np.ndarray, labels: np.ndarray, classes: Sequence[str], order: Sequence[str]
+    path: Path,
+    logits: np.ndarray,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    order: Sequence[str],
+    good: Sequence[str] = (),
 ) -> None:
     """Stop if the teacher is near chance on validation images, or if another class order fits them better."""
     answers = logits.argmax(1)
@@ -141,14 +147,16 @@ def check_teacher(
     gained = confusion[np.arange(len(classes)), best].sum() - confusion.trace()
     better = recalls[np.arange(len(classes)), best].sum() / present
     useful = chance + 0.1 * (1 - chance)
-    if better > max(score, useful) and (score <= useful or gained >= max(3, 0.01 * len(labels))):
+    # One that confuses the kinds of defect is still of use if it tells them from good parts.
+    lost = score <= useful and not (good and (measures.auc(logits, labels, DecisionRule(classes, good)) or 0) >= 65)
+    if better > max(score, useful) and (lost or gained >= max(3, 0.01 * len(labels))):
         meant = {key(classes[output]): classes[true] for true, output in enumerate(best)}
         raise KdedgeError(
             f"The teacher {path} fits the validation images better in another class order: {100 * better:.0f}% by "
             f"class, against {100 * score:.0f}%. If that is its order, pass "
             f"--teacher-classes '{','.join(meant[key(name)] for name in order)}'."
         )
-    if score <= useful or not np.isfinite(logits).all():
+    if lost or not np.isfinite(logits).all():
         raise KdedgeError(
             f"The teacher {path} is near chance on the validation images: {100 * score:.0f}% by class, where guessing "
             f"gives {100 * chance:.0f}%. Check --teacher-size, --teacher-mean and --teacher-std, or train a new one."

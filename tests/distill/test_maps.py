@@ -14,6 +14,7 @@ from kdedge.bench import Limits, bench
 from kdedge.cli import main
 from kdedge.distill import distill
 from kdedge.distill.losses import mask_loss
+from kdedge.distill.supplied import check_teacher
 from kdedge.edge.locate import locate
 from kdedge.errors import KdedgeError
 from kdedge.export import build_engine, export
@@ -182,3 +183,11 @@ def test_the_box_lies_in_the_region_and_holds_the_strongest_place(defect_map, re
     for axis, cells in enumerate(defect_map.shape[::-1]):
         centre = region[axis] + peak[axis] * region[axis + 2] / cells
         assert region[axis] <= box[axis] <= centre <= box[axis] + box[axis + 2] <= region[axis] + region[axis + 2]
+
+
+def test_a_teacher_that_only_tells_good_from_defective_is_not_near_chance(tmp_path):
+    classes, labels = ["crack", "dent", "good"], np.arange(30) % 3
+    logits = np.where(labels[:, None] == 2, [0, 0, 5.0], [0, 0, 2.0])
+    check_teacher(tmp_path, logits, labels, classes, classes, ["good"])
+    with pytest.raises(KdedgeError, match="near chance"):
+        check_teacher(tmp_path, 0 * logits, labels, classes, classes, ["good"])

@@ -20,7 +20,7 @@ from kdedge.data.survey import survey
 from kdedge.edge.images.items import Selection
 from kdedge.edge.measures import auroc
 
-PHOTOS, CORESET = 200, 0.01  # its default of 10% takes a CPU an hour
+PHOTOS, CORESET = 200, 0.01  # choosing 1% takes a core five minutes, and its default is 10%
 
 
 @torch.no_grad()

@@ -178,7 +178,9 @@ def _earlier(parent: Run | None, teacher_runs: Sequence[Run]) -> Earlier:
     tuned = Seen().union(*(run.seen() for run in teacher_runs))
     learnt = Seen().union(*(run.learnt() for run in teacher_runs))
     memory = reduce(Memory.joined, (run.memory() or Memory() for run in teacher_runs), Memory())
-    return Earlier(parent.classes if parent else (), samples, learnt, tuned, memory)
+    # The class that stood for every defect gives way to the kinds that the new data has.
+    classes = (parent.good if parent.record.good_only else parent.classes) if parent else ()
+    return Earlier(classes, samples, learnt, tuned, memory)
 
 
 def _require_unclipped(found: Survey, white: int) -> None:

@@ -134,6 +134,15 @@ def test_mvtec_layout_trains_on_good_parts_alone_and_is_gated_as_it_is(tmp_path,
     assert gate["verdict"] == "PASS"
 
 
+def test_a_run_on_good_parts_alone_is_retrained_once_there_are_defects(tmp_path, spots, mapped):
+    shutil.copytree(spots / "train" / "good", tmp_path / "data" / "good")
+    first = distill(tmp_path / "data", tmp_path / "first", **mapped | {"epochs": 1})
+    shutil.copytree(spots / "train" / "spot", tmp_path / "data" / "spot")
+    second = distill(tmp_path / "data", tmp_path / "second", from_=str(first.folder), **mapped | {"epochs": 1})
+    assert (first.classes, second.classes) == (["good", "anomaly"], ["good", "spot"])
+    assert {each.file for each in first.split("test")} < {each.file for each in second.split("test")}
+
+
 def test_a_handful_of_defects_all_train(tmp_path, mapped):
     write(tmp_path / "data" / "good", range(40), False)
     write(tmp_path / "data" / "spot", range(50, 58), True)

@@ -13,6 +13,7 @@ from kdedge.data.survey import Earlier, survey
 from kdedge.data.unlabelled import unlabelled_samples
 from kdedge.distill import distill
 from kdedge.edge.images.items import Selection
+from kdedge.edge.parts.memory import Likeness, Memory
 from kdedge.export import export
 from tests.photos import grain, photo, save
 
@@ -145,3 +146,10 @@ def test_unlabelled_copies_and_retakes_of_held_out_parts_are_left_out(tmp_path):
     kept, _ = unlabelled_samples(tmp_path / "line", found)
     trained = {part_of(sample)[:-4] for sample in found.samples if sample.split == "train"}
     assert {Path(sample.file).stem for sample in kept} == trained
+
+
+def test_a_teachers_memory_keeps_what_it_knew_of_the_parts(parts):
+    likeness = Likeness(grouped=True, look_alike=True)
+    found = survey(parts)
+    memory = found.memory([True] * len(found.samples))._replace(likeness=likeness)
+    assert Memory().joined(memory).likeness == memory.joined(Memory()).likeness == likeness

@@ -35,7 +35,9 @@ class Memory(NamedTuple):
     def joined(self, other: "Memory") -> "Memory":
         fresh = np.flatnonzero(~np.isin(_rows(other.signatures), _rows(self.signatures)))
         files = self.files + [other.files[index] for index in fresh]
-        return Memory(self.signatures.joined(other.signatures.at(fresh)), files, self.likeness)
+        return Memory(
+            self.signatures.joined(other.signatures.at(fresh)), files, (self if self.files else other).likeness
+        )
 
     def to_bytes(self) -> bytes:
         content, about = io.BytesIO(), json.dumps({"files": self.files, "likeness": dump(self.likeness)})

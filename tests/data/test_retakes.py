@@ -153,3 +153,4 @@ def test_a_teachers_memory_keeps_what_it_knew_of_the_parts(parts):
     found = survey(parts)
     memory = found.memory([True] * len(found.samples))._replace(likeness=likeness)
     assert Memory().joined(memory).likeness == memory.joined(Memory()).likeness == likeness
+    assert Memory(likeness=likeness).including(np.zeros((1, 32, 32)), ["a.png"]).likeness == likeness

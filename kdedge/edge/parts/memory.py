@@ -30,7 +30,7 @@ class Memory(NamedTuple):
     likeness: Likeness = Likeness()
 
     def including(self, thumbnails: np.ndarray, files: Sequence[str]) -> "Memory":
-        return self.joined(Memory(signatures(thumbnails), list(files)))
+        return self.joined(Memory(signatures(thumbnails), list(files), self.likeness))
 
     def joined(self, other: "Memory") -> "Memory":
         fresh = np.flatnonzero(~np.isin(_rows(other.signatures), _rows(self.signatures)))

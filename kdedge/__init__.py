@@ -20,4 +20,8 @@ __version__ = "0.1.0"
 if hasattr(os, "uname") and os.uname().machine == "aarch64" and sys.version_info < (3, 7):
     os.environ.setdefault("OPENBLAS_CORETYPE", "ARMV8")
 
+# PyTorch's threads spin while they wait for each other. On busy cores that makes training tens of times slower.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
 export_lazily(__name__, Classifier="kdedge.edge.classifier", Stream="kdedge.edge.feeds.stream")

@@ -40,7 +40,7 @@ def set_blend(network: Network, images: Images, labels: np.ndarray, trained_labe
 
 def _share(evidence: np.ndarray, oddness: np.ndarray, defective: np.ndarray) -> float:
     """The evidence's, by Fisher's discriminant: what the two have in common counts once. Each keeps some say."""
-    skills = ndtri(np.clip([auroc(each, defective) / 100 for each in (evidence, oddness)], 0.55, 0.99))
+    skills = ndtri(np.clip([auroc(each, defective) / 100 for each in (evidence, oddness)], 0.55, 0.998))
     spread = np.cov(evidence[~defective], oddness[~defective], ddof=0)
     alike = np.clip(spread[0, 1] / (np.sqrt(spread[0, 0] * spread[1, 1]) + 1e-9), 0, 0.9)
     own = skills - alike * skills[::-1]

@@ -25,7 +25,8 @@ COMPONENTS = 256  # principal components in which distances are taken
 LEARNT = 64  # the first of them, which the student learns
 BANK = 5000  # good places that stand for all of them
 FITTED_PLACES = 80_000  # from which the components and the bank are made
-MOST_PLACES = 640  # of one image; a larger input is shrunk for the teacher
+PLACES = 256  # of one image; a larger input is shrunk for the teacher, whose time grows faster than its places
+COARSEST, MOST_PLACES = 32, 640  # but one place spans no more input pixels a side than this, up to that many places
 MARKED_PIXELS = 24_000_000  # of all the marked images together
 MOST_MARKED = 4  # for each good photo
 
@@ -43,7 +44,8 @@ class Dense(NamedTuple):
 class MapTeacher:
     def __init__(self, name: str, weights: str | None, preprocess: Preprocess, device: Device) -> None:
         patch = 14 if name == "dinov2" or "patch14" in name else 16
-        scale = min(1.0, (MOST_PLACES * patch**2 / (preprocess.width * preprocess.height)) ** 0.5)
+        area = preprocess.width * preprocess.height
+        scale = min(1.0, (np.clip(area / COARSEST**2, PLACES, MOST_PLACES) * patch**2 / area) ** 0.5)
         self._size = [patch * max(2, round(scale * side / patch)) for side in (preprocess.height, preprocess.width)]
         self.grid = [side // patch for side in self._size]
         size = preprocess._replace(width=self._size[1], height=self._size[0])
@@ -71,7 +73,7 @@ def stored_maps(
     name: str, weights: str | None, preprocess: Preprocess, images: Images, samples: Sequence[Sample], good: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The maps of the images, and marked images with theirs. `good` says which of the images are good."""
-    key = fingerprint(name, preprocess, [(each.file_hash, each.part) for each in samples], good.tolist())
+    key = fingerprint(name, PLACES, preprocess, [(each.file_hash, each.part) for each in samples], good.tolist())
     paths = cache.entry("maps", key), cache.entry("marks", key), cache.entry("maps", key, "marks")
     if images.device.leads and not all(path.exists() for path in paths):
         random, goods = np.random.default_rng(0), np.flatnonzero(good)
@@ -137,6 +139,7 @@ class _Mapper:
             places.flatten(0, 1)[kept],
             torch.tensor(parts[goods]).to(kept)[kept // places.shape[1]],
         )
+        self._squares = self._bank.square().sum(1)
         held = torch.cat([self._distances(self._known[index], parts[index]) for index in goods[:48]])
         self._mean, self._deviation = held.mean(), held.std().clamp_min(1e-3)
 
@@ -163,8 +166,10 @@ class _Mapper:
         return (places[:, :LEARNT] - self._usual) * self._scale
 
     def _distances(self, places: Tensor, part: int) -> Tensor:
-        others = self._bank[self._owners != part]
-        return torch.cdist(places, others if len(others) else self._bank).amin(1)
+        own = self._owners == part
+        squares = self._squares.masked_fill(own & ~own.all(), torch.inf)
+        nearest = torch.addmm(squares, places, self._bank.T, alpha=-2).amin(1)
+        return (nearest + places.square().sum(1)).clamp_min(0).sqrt()
 
 
 def _sampled(rows: Tensor, count: int, random: torch.Generator) -> Tensor:

@@ -90,7 +90,8 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     train = [sample for sample in samples if sample.split in ("train", UNLABELLED)]
     labels = np.array([sample.label for sample in train])
     rows = repeats(labels, settings.balance)
-    settings = settings.resolved(len(found.classes), counts["train"], int(rows[labels >= 0].sum()), int(rows.sum()))
+    sizes = counts["train"], int(rows[labels >= 0].sum()), int(rows.sum()), preprocess.width * preprocess.height
+    settings = settings.resolved(len(found.classes), *sizes)
     white = preprocess.white_level if any(each.bits == 16 for each in infos) else settings.white_level
     images = str(found.listing.root) if settings.images else None
     settings = replace(settings, size=preprocess.size, white_level=white, good=tuple(good), images=images)

@@ -11,6 +11,7 @@ from kdedge.distill.device import Device
 from kdedge.distill.losses import Batch, knowledge_of, map_terms, terms
 from kdedge.distill.store import Teacher
 from kdedge.models.network import Features, Network, has_depthwise, is_depthwise
+from kdedge.models.shallow import trunk
 from kdedge.runs.settings import ResolvedSettings
 
 HEAD_RATE = 1e-3  # at least
@@ -127,6 +128,11 @@ def freeze(network: Network, stages: int) -> None:
             parameter.requires_grad_(False)
     for layer in filter(is_depthwise, network.modules() if stages else ()):
         layer.requires_grad_(False)
+    # The block that follows widens the map before it strides, which is a third of the time of a cut network's step.
+    following = trunk(network.body)[stages:] if network.has_map and stages else []
+    if following and hasattr(block := following[0][0], "conv_pwl"):
+        block.conv_pw.requires_grad_(False)
+        block.bn1.requires_grad_(False)
 
 
 def _projector(kind: str, network: Network, channels: int) -> nn.Module:

@@ -19,6 +19,7 @@ from kdedge.edge.parts import Sample
 from kdedge.runs.settings import ResolvedSettings
 
 MAX_REPEATS = 20
+STILL_SHARE = 0.5  # of a map head's views are not moved: its places must learn the rim as the line will show it
 CROP = 256  # pixels a side, where an input has more than twice that many in all
 GPU_PIXELS, CPU_PIXELS = 2**23, 2**19
 GPU_SHARE = 0.25  # of its free memory, that one set of images may take
@@ -50,6 +51,7 @@ class Augmentation(NamedTuple):
     blend: np.ndarray  # the partner's weight
     mirror: np.ndarray  # N x 2: across, down
     warp: np.ndarray  # N x 5, each from 0 to 1: shrink across and down, shift across and down, turn
+    still: np.ndarray  # whether it is left where it is
     exposure: np.ndarray  # N x 2: gain, contrast
     shade: np.ndarray  # N x 3: the light's slope across, its slope down, and its fall towards the corners
 
@@ -89,7 +91,15 @@ class Views:
         hashes = np.array([int(sample.pixel_hash[:16], 16) for sample in samples], np.uint64)
         self._seeds = _scramble(hashes[self._images] + appearance.astype(np.uint64))
         self.labelled = int(times[self.labels >= 0].sum())
-        own = (settings.flips, settings.jitter, settings.light, settings.shading, settings.mixup, settings.balance)
+        own: tuple[object, ...] = (
+            settings.flips,
+            settings.jitter,
+            settings.light,
+            settings.shading,
+            settings.mixup,
+            settings.balance,
+        )
+        own += (STILL_SHARE,) * settings.has_map
         self.key: tuple[object, ...] = ([(sample.file_hash, sample.label) for sample in samples], own)
         if crops:
             self.key = (*self.key, crops.share, [sample.annotation_hash for sample in samples])
@@ -99,7 +109,7 @@ class Views:
 
     def draw(self, rows: np.ndarray, number: int) -> Augmentation:
         settings, seeds = self._settings, self._seeds[rows]
-        slots = np.arange(16 * number, 16 * number + 13, dtype=np.uint64)
+        slots = np.arange(16 * number, 16 * number + 14, dtype=np.uint64)
         uniform = ((_scramble(seeds[:, None] ^ _scramble(slots)) >> np.uint64(40)) / 2**24).astype(np.float32)
         # Mirrors come in turn, not by chance, so that a few stored views hold all of them.
         turn = (seeds % np.uint64(4)).astype(np.int64) + number
@@ -110,6 +120,7 @@ class Views:
             blend=(uniform[:, 1] < settings.mixup) * uniform[:, 2] / 2,
             mirror=(turn[:, None] & np.array(bits)) > 0,
             warp=uniform[:, 3:8],
+            still=uniform[:, 13] < STILL_SHARE * settings.has_map,
             exposure=1 + settings.light * (2 * uniform[:, 8:10] - 1),
             shade=settings.shading * (2 * uniform[:, 10:13] - 1),
         )
@@ -146,10 +157,12 @@ class Views:
             warps = self._cropped(augmentation, self._crops)[..., None, None]
         else:
             warps = _warps(augmentation.warp, self._settings.jitter)[..., None, None]
+            warps[augmentation.still] = np.eye(2, 3)[..., None, None]
             warps[augmentation.mirror] *= -1
         # The sum of a row and a column, which on a CPU halves the time that affine_grid's product would cost.
         grid = put(warps[:, :, 0] * across + warps[:, :, 2]) + put(warps[:, :, 1] * down[:, None])
-        return F.grid_sample(pixels, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
+        beyond = "reflection" if self._settings.has_map else "border"  # whose streaks a map head would take for odd
+        return F.grid_sample(pixels, grid.permute(0, 2, 3, 1), padding_mode=beyond, align_corners=False)
 
     def _cropped(self, augmentation: Augmentation, crops: Crops) -> np.ndarray:
         """Affine maps from the view to a part of the image: around an annotated defect, or else anywhere."""

@@ -17,6 +17,7 @@ from kdedge.models.shallow import Shallow
 
 TIMM_NAMES = {
     "mobilenet_v3_small": "mobilenetv3_small_100.lamb_in1k",
+    "mobilenet_v3_minimal": "tf_mobilenetv3_small_minimal_100.in1k",  # with no squeeze-excite, and ReLU
     "resnet18": "resnet18.a1_in1k",
     "resnet50": "resnet50.tv_in1k",  # fine-tunes in fewer steps than the newer a1 weights
     "dinov2": "vit_small_patch14_reg4_dinov2.lvd142m",
@@ -131,6 +132,8 @@ def build(
     name, channels = TIMM_NAMES.get(architecture, architecture), channels or preprocess.channels
     config = timm.models.get_pretrained_cfg(name)
     options: dict[str, object] = {"num_classes": classes, "in_chans": channels}
+    if architecture == "mobilenet_v3_minimal":
+        options["pad_type"] = ""  # even on both sides, as in the others: TensorFlow's takes a layer of its own
     if config.fixed_input_size:
         options["img_size"] = (preprocess.height, preprocess.width)
     if pretrained and weights:

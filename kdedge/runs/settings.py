@@ -36,10 +36,10 @@ PRESETS = {
 # A map head learns most from the map teacher, so ResNet50 gets less time and fewer pixels.
 MAP_PRESETS = {
     "quick": Preset(Budget(1_500, 1, 5), Budget(8_000, 3, 100), views=1, side=160, teacher_scale=0.7),
-    "standard": Preset(Budget(3_000, 1, 10), Budget(20_000, 4, 200), views=1, side=192, teacher_scale=0.7),
+    "standard": Preset(Budget(3_000, 1, 10), Budget(24_000, 4, 200), views=1, side=192, teacher_scale=0.7),
     "long": Preset(Budget(12_600, 4, 30), Budget(100_000, 20, 500), views=8, side=224, teacher_scale=1),
 }
-MAP_STUDENTS = ("mobilenet_v3_small", "resnet18")
+MAP_STUDENTS = ("mobilenet_v3_small", "mobilenet_v3_minimal", "resnet18")
 FEW_IMAGES = 10_000  # below this, early stages are left as pretrained: it is faster, and they would overfit
 
 
@@ -62,10 +62,15 @@ class Settings:
     )
     white_level: int | None = setting(None, "white in 16-bit frames (default: from the data)", least=1, most=65535)
 
-    student: str = setting("mobilenet_v3_small", "that, resnet18 or any timm name", metavar="NAME", section="networks")
+    student: str = setting(
+        "mobilenet_v3_small",
+        "that, the faster mobilenet_v3_minimal, resnet18 or any timm name",
+        metavar="NAME",
+        section="networks",
+    )
     head: str | None = setting(
         None,
-        "a cut network that maps defects, or the whole one (default: map, for the two named students with --good)",
+        "a cut network that maps defects, or the whole one (default: map, for the three named students with --good)",
         choices=("map", "whole"),
     )
     map_teacher: str | None = setting(
@@ -100,7 +105,8 @@ class Settings:
     optimizer: str = setting("adamw", "the student's optimiser", choices=("adamw", "sgd"))
     lr: float | None = setting(
         None,
-        "the student's peak learning rate (default: 0.0005, or 0.002 from a random start; 25 times that with sgd)",
+        "the student's peak learning rate (default: 0.003 with a map head, else 0.0005, or 0.002 from a random "
+        "start; 25 times that with sgd)",
         above=0,
     )
     teacher_lr: float = setting(1e-4, "the teacher's peak learning rate, with AdamW", above=0)
@@ -131,7 +137,7 @@ class Settings:
         least=0,
         most=1,
     )
-    dense: float | None = setting(None, "the weight of the map teacher's features (default: 8)", least=0)
+    dense: float | None = setting(None, "the weight of the map teacher's features (default: 16)", least=0)
     irg: float | None = setting(None, "the weight of the IRG loss (default: 3, or 0 from ten classes)", least=0)
     irg_form: str = setting("relation", "which IRG loss", choices=("relation", "graph"))
     irg_ramp: bool = setting(True, "raise the IRG weight, twice at most, when validation stalls")
@@ -146,11 +152,16 @@ class Settings:
     )
     jitter: float | None = setting(
         None,
-        "shrink, shift and turn by up to this share, never cropping (default: 0.1 with a map head, else 0)",
+        "shrink, shift and turn by up to this share, never cropping (default: 0.2 with a map head, else 0)",
         least=0,
         most=0.5,
     )
-    light: float = setting(0.2, "vary brightness and contrast by up to this share", least=0, most=0.9)
+    light: float | None = setting(
+        None,
+        "vary brightness and contrast by up to this share (default: 0.35 with a map head, else 0.2)",
+        least=0,
+        most=0.9,
+    )
     shading: float = setting(0.2, "make the light uneven by up to this share", least=0, most=0.5)
     mixup: float | None = setting(
         None, "the share of views blended with another image (default: by preset)", least=0, most=1
@@ -175,21 +186,24 @@ class Settings:
     def has_map(self) -> bool:
         return self.head == "map" or (self.head is None and bool(self.good) and self.student in MAP_STUDENTS)
 
-    def resolved(self, classes: int, images: int, labelled_rows: int, rows: int) -> "ResolvedSettings":
-        """With every open training setting filled in, for a training set of this size."""
+    def resolved(self, classes: int, images: int, labelled_rows: int, rows: int, pixels: int = 0) -> "ResolvedSettings":
+        """With every open training setting filled in, for a training set of this size and an input of `pixels`."""
         maps, sgd, frozen = self.has_map, self.optimizer == "sgd", 3 * (images < FEW_IMAGES)
         preset = (MAP_PRESETS if maps else PRESETS)[self.preset]
         freeze = min(frozen, 2 if maps else frozen) * self.pretrained if self.freeze is None else self.freeze
-        lr = self.lr or (5e-4 if self.pretrained and not maps else 2e-3) * (25 if sgd else 1)
+        lr = self.lr or (3e-3 if maps else 5e-4 if self.pretrained else 2e-3) * (25 if sgd else 1)
         asks_for_irg = self.alpha == 0 or self.irg_form != "relation" or self.projector != "none"
+        # A map head learns at every place, so it needs fewer images of a larger input, down to half as many.
+        cost = min(2, max(1, pixels / preset.side**2)) if maps else 1
         defaults: dict[str, Any] = {
-            "epochs": preset.student.epochs(rows),
+            "epochs": preset.student.epochs(round(rows * cost)),
             "teacher_epochs": preset.teacher.epochs(labelled_rows),
             "head": "map" if maps else "whole",
             "map_teacher": "dinov2" if maps else "none",
-            "dense": 8.0 if maps else 0.0,
+            "dense": 16.0 if maps else 0.0,
             "alpha": 0.3 if maps else 0.7,
-            "jitter": 0.1 if maps else 0.0,
+            "jitter": 0.2 if maps else 0.0,
+            "light": 0.35 if maps else 0.2,
             "batch_size": 16 if maps else 32,
             "views": preset.views,
             "flips": "both",
@@ -220,6 +234,7 @@ class ResolvedSettings(Settings):
     dense: float = field()
     alpha: float = field()
     jitter: float = field()
+    light: float = field()
     batch_size: int = field()
     views: int = field()
     flips: str = field()

@@ -5,14 +5,16 @@ import random
 from collections import Counter
 from fnmatch import fnmatchcase
 from time import perf_counter
-from typing import Dict, List, Optional, Sequence, Tuple
+from typing import Dict, Iterator, List, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
 from kdedge.bench.histogram import Histogram
+from kdedge.edge.backends.onnx_backend import MAX_THREADS, usable_cores
 from kdedge.edge.classifier import Classifier
 from kdedge.edge.drift import Band, Signals, bands_of, signals_of
 from kdedge.edge.familiar import is_misfit
+from kdedge.edge.feeds.ahead import ahead
 from kdedge.edge.images.decode import UnreadableImage, decode, read_file
 from kdedge.edge.images.items import Item, Selection
 from kdedge.edge.images.listing import list_images
@@ -71,16 +73,32 @@ class Evaluation:
 
     def run(self) -> None:
         self._unseen.look_beside(self._others, self._items)
+        for item, frame, milliseconds in ahead(_decoded, self._unseen_files(), min(MAX_THREADS, usable_cores())):
+            if isinstance(frame, UnreadableImage):
+                self._leave_unreadable(item, frame)
+            else:
+                self.decoding.add(np.array([milliseconds]))
+                self._score(item, frame)
+
+    def _unseen_files(self) -> Iterator[Tuple[Item, bytes]]:
         spoke = perf_counter()
         for done, item in enumerate(self._items):
             if perf_counter() - spoke > PROGRESS_SECONDS:
                 log.info("Scored %d of %d images.", done, len(self._items))
                 spoke = perf_counter()
             try:
-                self._score(item)
+                content = read_file(item.path)
             except UnreadableImage as error:
-                log.warning("%s", error)
-                self._left_out.unreadable.append(Unreadable(item.name, error.cause))
+                self._leave_unreadable(item, error)
+                continue
+            if self._unseen.has_seen(item, content):
+                self._seen += 1
+            else:
+                yield item, content
+
+    def _leave_unreadable(self, item: Item, error: UnreadableImage) -> None:
+        log.warning("%s", error)
+        self._left_out.unreadable.append(Unreadable(item.name, error.cause))
 
     def outcome(self) -> Tuple[List[Answer], GatedData, LeftOut]:
         """The answers that count, by path."""
@@ -123,14 +141,7 @@ class Evaluation:
             f"These frames, of {size}, are smaller than training's {width}x{height}, or of another format.",
         )
 
-    def _score(self, item: Item) -> None:
-        content = read_file(item.path)
-        if self._unseen.has_seen(item, content):
-            self._seen += 1
-            return
-        started = perf_counter()
-        frame = decode(content, item.path)
-        self.decoding.add(np.array([1000 * (perf_counter() - started)]))
+    def _score(self, item: Item, frame: np.ndarray) -> None:
         try:
             prepared = self._classifier.prepare(frame, "bgr")
         except KdedgeError as error:
@@ -145,6 +156,15 @@ class Evaluation:
         if self._room[alike] > 0 and len(self._frames[alike]) < MOST_FRAMES:
             self._frames[alike].append(frame)
             self._room[alike] -= frame.nbytes
+
+
+def _decoded(file: Tuple[Item, bytes]) -> Tuple[Item, Union[np.ndarray, UnreadableImage], float]:
+    """With the milliseconds that it took."""
+    (item, content), started = file, perf_counter()
+    try:
+        return item, decode(content, item.path), 1000 * (perf_counter() - started)
+    except UnreadableImage as error:
+        return item, error, 0.0
 
 
 def _leaves_out(pattern: str, kind: str) -> bool:

@@ -51,10 +51,15 @@ def main(args: argparse.Namespace) -> int:
 
     _check(args)
     streams = list(filter(is_stream, args.sources))
-    sources: List[Union[str, Stream]] = []
+    sources: List[Union[List[str], Stream, None]] = []  # None is standard input
     # Cameras first: on JetPack 5, GStreamer's plugins can fail to load once TensorRT has.
     for source in [] if args.watch else args.sources:
-        sources += [Stream(source)] if source in streams else [source] if source == "-" else _images(source)
+        if source in streams or source == "-":
+            sources.append(Stream(source) if source in streams else None)
+        elif sources and isinstance(sources[-1], list):
+            sources[-1].extend(_images(source))
+        else:
+            sources.append(_images(source))
     show = _show_json if args.json or streams else _show_text
     status = 0
     raised: Set[str] = set()
@@ -101,23 +106,25 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _feed(
-    args: argparse.Namespace, sources: List[Union[str, "Stream"]]
+    args: argparse.Namespace, sources: List[Union[List[str], "Stream", None]]
 ) -> Iterator[Tuple[str, Union["Arrival", "Frame"]]]:
+    from kdedge.edge.backends.onnx_backend import MAX_THREADS, usable_cores
+    from kdedge.edge.feeds.ahead import ahead
     from kdedge.edge.feeds.watch import read_arrival, watch
 
     if args.watch:
         with suppress(KeyboardInterrupt):
             yield from ((arrival.path, arrival) for arrival in watch(args.sources))
     for source in sources:
-        if not isinstance(source, str):
+        if isinstance(source, list):
+            yield from ((each.path, each) for each in ahead(read_arrival, source, min(MAX_THREADS, usable_cores())))
+        elif source is None:
+            paths = (
+                os.fsdecode(line.rstrip(b"\r\n")).lstrip("\ufeff") for line in iter(sys.stdin.buffer.readline, b"")
+            )
+            yield from ((path, read_arrival(path)) for path in paths if path)
+        else:
             yield from ((source.source, frame) for frame in source)
-            continue
-        lines = (
-            (os.fsdecode(line.rstrip(b"\r\n")).lstrip("\ufeff") for line in iter(sys.stdin.buffer.readline, b""))
-            if source == "-"
-            else [source]
-        )
-        yield from ((path, read_arrival(path)) for path in lines if path)
 
 
 def _images(source: str) -> List[str]:

@@ -2,10 +2,7 @@
 
 import os
 import tempfile
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import cv2
@@ -13,6 +10,7 @@ import numpy as np
 
 from kdedge.data.progress import progress
 from kdedge.edge.familiar import Formats
+from kdedge.edge.feeds.ahead import ahead
 from kdedge.edge.images.decode import UnreadableImage, colour_spread, decode, read_file
 from kdedge.edge.images.items import Item
 from kdedge.edge.parts.grouping import Photo
@@ -39,18 +37,11 @@ def in_threads(work: Callable[[T], R], inputs: Sequence[T], title: str) -> Itera
     """`map` with a progress bar, for work that is mostly OpenCV and hashing, which release the GIL."""
     workers = min(16, os.cpu_count() or 1)
     size = max(1, min(32, len(inputs) // (8 * workers)))
-    pool = ThreadPoolExecutor(workers)
-    chunks = (pool.submit(list, map(work, inputs[start : start + size])) for start in range(0, len(inputs), size))
-    try:
-        with progress(title, len(inputs)) as bar:
-            ahead = deque(islice(chunks, 2 * workers))  # no more, or results pile up behind a slow disk
-            while ahead:
-                results: list[R] = ahead.popleft().result()
-                ahead.extend(islice(chunks, 1))
-                bar.update(len(results))
-                yield from results
-    finally:
-        pool.shutdown(cancel_futures=True)
+    chunks = (map(work, inputs[start : start + size]) for start in range(0, len(inputs), size))
+    with progress(title, len(inputs)) as bar:
+        for results in ahead(list, chunks, workers):
+            bar.update(len(results))
+            yield from results
 
 
 def scan(items: Sequence[Item]) -> tuple[list[ImageInfo | str], np.ndarray]:

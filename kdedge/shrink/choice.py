@@ -23,7 +23,7 @@ class Candidates(NamedTuple):
     parents: Sequence[int | None]  # the candidate that each was made from
     latency_ms: np.ndarray
     wrong: np.ndarray  # candidates x images
-    accepted: np.ndarray  # candidates x images
+    accepted: np.ndarray  # candidates x images, from 0 to 1
     error: np.ndarray  # each one's `selection_error`
     defective: np.ndarray  # images
     parts: Sequence[str]  # images
@@ -85,7 +85,7 @@ def estimate(candidates: Candidates, goal: Goal) -> Choice:
     def interval(bad: np.ndarray, counted: np.ndarray, bias: float) -> Interval | None:
         if not (winner and counted.any()):
             return None
-        found = paired_interval((bad[winner].astype(int) - bad[0])[counted], part[counted])
+        found = paired_interval((bad[winner].astype(float) - bad[0])[counted], part[counted])
         return Interval(*(float(value + max(0, bias)) for value in found))
 
     drop = interval(candidates.wrong, np.ones(len(part), bool), selection_bias[0])

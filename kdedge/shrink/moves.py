@@ -1,6 +1,7 @@
 """The ways to make a network faster. Each gives a copy, still to be re-distilled, or None where it cannot apply."""
 
 import copy
+import math
 from collections.abc import Callable
 
 import torch
@@ -8,6 +9,7 @@ import torch_pruning
 from torch import nn
 
 from kdedge.data.shape import scaled
+from kdedge.edge.images.pixels import Preprocess
 from kdedge.export.bundling.photos import training_pixels
 from kdedge.models.maps import MapHead
 from kdedge.models.network import Network
@@ -23,13 +25,30 @@ FEWEST_STAGES = 2
 
 def smaller(network: Network, run: Run) -> Network | None:
     """Fewer input pixels, as long as the stated smallest defect stays visible."""
-    preprocess, (wide, high) = scaled(network.preprocess, INPUT_SCALE), run.record.smallest_input
+    preprocess = _cheap_to_resize(network.preprocess, run) or scaled(network.preprocess, INPUT_SCALE)
+    wide, high = run.record.smallest_input
     fixed = getattr(network.body, "pretrained_cfg", {}).get("fixed_input_size")
     if fixed or preprocess == network.preprocess or preprocess.width < wide or preprocess.height < high:
         return None
     network = copy.deepcopy(network)
     network.preprocess = preprocess
     return network
+
+
+def _cheap_to_resize(preprocess: Preprocess, run: Run) -> Preprocess | None:
+    """The next input down that takes only halvings of the frame, and perhaps one step of two thirds."""
+    formats = run.record.familiar.formats
+    if preprocess.roi:
+        frame = preprocess.roi[2:]
+    elif formats and len({*formats.width}) == len({*formats.height}) == 1:
+        frame = formats.usual
+    else:
+        return None
+    for divisor in (2**halvings * step for halvings in range(10) for step in (1, 1.5)):
+        width, height = (math.ceil(side / divisor) for side in frame)
+        if all(0.6 <= share <= 0.85 for share in (width / preprocess.width, height / preprocess.height)):
+            return preprocess._replace(width=width, height=height)
+    return None
 
 
 def shallower(network: Network, run: Run) -> Network | None:
@@ -63,20 +82,18 @@ def narrower(network: Network, run: Run) -> Network | None:
 
 
 def plainer(network: Network, run: Run) -> Network | None:
-    """Without squeeze-excite gates or, once those are gone, with ReLU for its activations."""
+    """Without squeeze-excite gates, and with ReLU for its activations."""
     if not trunk(network.body) or not (gated_blocks(network) or is_smooth(network)):
         return None
     network = copy.deepcopy(network).cpu()
-    if gated_blocks(network):
-        drop_gates(network, torch.tensor(training_pixels(run, network.preprocess, 32)).float())
-    else:
-        rectify(network)
+    drop_gates(network, torch.tensor(training_pixels(run, network.preprocess, 32)).float())
+    rectify(network)
     return network
 
 
 MOVES: dict[str, Callable[[Network, Run], Network | None]] = {
-    "shallower": shallower,
     "smaller": smaller,
     "plainer": plainer,
+    "shallower": shallower,
     "narrower": narrower,
 }

@@ -83,14 +83,19 @@ class Search:
         )
 
     def _accepted(self, logits: list[np.ndarray]) -> np.ndarray:
-        """Each at a threshold of its own, which rejects as many good parts as the run's own model will."""
+        """Each at thresholds of its own, which reject about as many good parts as the run's own model will.
+
+        At any one threshold, chance moves the escapes by several points. So this is the share of them that accept.
+        """
         rule, parts = self.run.rule, [sample.part for sample in self.run.split("val")]
         good = ~rule.defective(self._labels)
         if not (rule.good and good.any()):
-            return np.zeros((len(logits), len(good)), bool)
+            return np.zeros((len(logits), len(good)))
         own = calibrate(Output(logits[0]), self._labels, parts, rule).val
         scores = np.array([rule.scores(each) for each in logits])
-        return scores <= np.sort(scores[:, good], axis=1)[:, [max(0, own.good - own.false_rejects - 1)]]
+        rejects = np.linspace(0.5, 1.5, 21) * own.false_rejects
+        thresholds = np.sort(scores[:, good], axis=1)[:, (own.good - 1 - rejects.round().astype(int)).clip(0)]
+        return (scores[:, :, None] <= thresholds[:, None]).mean(2)
 
     def _forebear(self, entry: Model) -> str | None:
         """The next larger network on the entry's path that was trained as long as it was, or else the run's own."""
@@ -116,27 +121,35 @@ class Search:
         return spent
 
     def walk(self, goal: Goal, deadline: float) -> None:
-        """From each network try every move, and go on from the one that buys its speed most cheaply."""
+        """Go on from each network by the move that buys its speed most cheaply.
+
+        A move is taken to cost what it did last time until it is tried again, and one that lost too much never is.
+        """
         role = self.run.best_role()
         if role not in self.entries:
             require_parsable(to_onnx(self.run.network(role), self.run.classes), f"The {role}")
             self._record(role, self.run.network(role), candidate=True, history=self.run.history(role))
-        current = self.entries[role]
-        while not (
+        current, prices = self.entries[role], dict.fromkeys(MOVES, 0.0)
+        children: dict[str, Model] = {}  # of the current network, by move
+        while prices and not (
             goal.target_fps and choose(self.outcomes(), goal)[1] and 1000 / current.latency_ms >= goal.target_fps
         ):
-            children = []
-            for move in MOVES:
-                known = self._made(current, move)
-                if not known and self._out_of_time(deadline):
-                    return
-                children += known or self._try(current, move)
-            lost = dict(zip((entry.name for entry in self.candidates), drops(self.outcomes())[0]))
-            limit = math.inf if goal.max_drop is None else goal.max_drop + OVERSHOOT
-            prices = {child.name: _price(current, child) for child in children if lost[child.name] <= limit}
-            if not prices:
+            move = min(prices, key=prices.__getitem__)
+            if prices[move] == math.inf:  # no move applies
                 return
-            current = self.entries[min(prices, key=prices.__getitem__)]
+            if move in children:
+                current, children = children[move], {}
+                prices = {name: 0.0 if price == math.inf else price for name, price in prices.items()}
+                continue
+            known = self._made(current, move)
+            if not known and self._out_of_time(deadline):
+                return
+            prices[move] = math.inf
+            for child in known or self._try(current, move):
+                children[move], prices[move] = child, _price(current, child)
+                lost = drops(self.outcomes())[0][self.candidates.index(child)]
+                if goal.max_drop is not None and lost > goal.max_drop + OVERSHOOT:
+                    del prices[move]
 
     def polish(self, goal: Goal, deadline: float) -> None:
         """Train near misses for longer: first those that buy their speed most cheaply."""

@@ -1,6 +1,8 @@
 """The search for a faster model, and the tuner."""
 
+import copy
 import json
+import math
 import subprocess
 import sys
 
@@ -12,6 +14,8 @@ import torch
 from kdedge import Classifier, KdedgeError
 from kdedge.cli import main
 from kdedge.distill import distill, store, tuning
+from kdedge.distill.datamodule import DataModule
+from kdedge.distill.device import Device
 from kdedge.edge.bundle import Bundle
 from kdedge.edge.images.pixels import Preprocess
 from kdedge.export import export
@@ -19,7 +23,7 @@ from kdedge.export.bundling import compat
 from kdedge.export.bundling.qdq import Quantiser
 from kdedge.models.graph import graph_logits, to_onnx
 from kdedge.models.network import build
-from kdedge.models.plain import gated_blocks
+from kdedge.models.plain import drop_gates, gated_blocks
 from kdedge.models.storage import load_network, save_network
 from kdedge.runs.run import Run
 from kdedge.shrink import search, shrink
@@ -55,10 +59,11 @@ def test_a_plainer_network_keeps_its_gates_openings_and_ends_with_convolutions_a
     for block, _ in gated_blocks(network):  # a gate that ignores its input loses nothing
         torch.nn.init.zeros_(block.se.conv_expand.weight)
         torch.nn.init.normal_(block.se.conv_expand.bias)
-    ungated = plainer(network, trained)
+    ungated = copy.deepcopy(network)
+    drop_gates(ungated, pixels)
     assert not gated_blocks(ungated)
     assert torch.allclose(*(each.train().features(pixels).last for each in (network, ungated)), atol=0.01)
-    plain = narrower(shallower(plainer(ungated, trained), trained), trained)
+    plain = narrower(shallower(plainer(network, trained), trained), trained)
     save_network(tmp_path / "network", plain)
     loaded = load_network(tmp_path / "network")
     assert torch.equal(loaded(pixels), plain.eval()(pixels)) and plainer(loaded, trained) is None
@@ -70,6 +75,38 @@ def test_the_input_never_shrinks_past_the_smallest_defect(trained):
     run = Run(trained.folder)
     run.record = run.record._replace(smallest_input=(80, 32))
     assert smaller(build("test_resnet", 2, Preprocess(80, 80, 1)), run) is None
+
+
+@pytest.mark.parametrize("frame, roi", [(300, None), (999, (5, 5, 300, 300))])
+def test_the_input_shrinks_to_sizes_that_the_frame_is_cheap_to_resize_to(trained, frame, roi):
+    run, sides = Run(trained.folder), []
+    formats = run.record.familiar.formats._replace(width=(frame, frame), height=(frame, frame), usual=(frame, frame))
+    run.record = run.record._replace(familiar=run.record.familiar._replace(formats=formats))
+    network = build("test_resnet", 2, Preprocess(192, 192, 1, roi=roi))
+    while network := smaller(network, run):
+        sides.append(network.preprocess.width)
+    assert sides == [150, 100, 75, 50, 38, 32]
+
+
+def test_the_search_goes_on_by_the_cheapest_move_and_never_repeats_one_that_lost(trained, tmp_path, monkeypatch):
+    walker, tried = search.Search(DataModule(trained, trained.settings, Device()), tmp_path), []
+    costs = {"smaller": [0.001, 0.002], "plainer": [0.5] * 9, "shallower": [0.01], "narrower": []}
+
+    def attempt(parent, move):
+        if not costs[move]:
+            return []
+        tried.append(move)
+        error, name = parent.val_error + costs[move].pop(0), f"candidate{len(tried)}"
+        changes = {"val_error": error, "latency_ms": parent.latency_ms / 2, "parent": parent.name, "move": move}
+        walker.entries[name] = parent._replace(name=name, **changes)
+        return [walker.entries[name]]
+
+    monkeypatch.setattr(walker, "_try", attempt)
+    monkeypatch.setattr(walker, "outcomes", lambda: [100 * each.val_error for each in walker.candidates])
+    monkeypatch.setattr(search, "drops", lambda errors: [np.array(errors) - errors[0]])
+    walker.walk(Goal(1, None), math.inf)
+    assert tried == ["smaller", "plainer", "shallower", "smaller"]
+    assert walker.candidates[-1].parent == "candidate1"
 
 
 def test_simulated_int8_rounds_like_the_real_graph_and_leaves_a_plain_network(trained):

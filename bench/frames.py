@@ -1,13 +1,15 @@
 """Frame to decision, one frame at a time: `Classifier.predict` beside its peers, in one run.
 
-python bench/frames.py RUN [--shrunk RUN2 ...]
+python bench/frames.py RUN... [--whole RUN...] [--anomalib FOLDER] [--large] [--case NAME]
 
-Each peer gets its best of one thread and all threads, and the frame already decoded, in the form that it likes best.
-Time does not depend on the weights, so the peers' networks are untrained.
+The runs are of one data set. --whole takes whole networks trained alone, whose inputs the hand-tuned peer also gets.
+--anomalib takes what `anomalib_peers.py --export` wrote. It needs `pip install ".[peers]"`.
+
+Each peer gets its best runtime, precision and number of threads, and the frame already decoded, in the form that it
+likes best. Time does not depend on the weights, so only anomalib's peers are trained.
 """
 
 import argparse
-import io
 import os
 import tempfile
 import warnings
@@ -34,106 +36,141 @@ from kdedge.edge.stopwatch import median_ms
 from kdedge.export import export
 from kdedge.models.graph import to_onnx
 from kdedge.models.network import TIMM_NAMES, build
-from kdedge.records import dump
 from kdedge.runs.run import Run
 
-FRAMES = {"300x300": (300, 300), "2448x2048": (2448, 2048)}
+SIDE = 224
+LARGE = {"5 MP": (2448, 2048), "12 MP": (4096, 3000)}
 THREADS = sorted({1, os.cpu_count() or 1})
+Infer = Callable[[np.ndarray], Any]
 Prepare = Callable[[np.ndarray], Callable[[], Any]]  # from a frame to the call that decides it
+Variants = Iterator[tuple[str, Prepare]]
 
 
-def session(graph: bytes | str, threads: int) -> Callable[[np.ndarray], int]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    loaded = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    return lambda pixels: int(loaded.run(None, {"pixels": pixels})[0].argmax())
-
-
-def stock(architecture: str, width: int, height: int) -> Iterator[tuple[str, Prepare]]:
-    """torchvision's transforms on a Pillow image, then ONNX Runtime."""
-    model, graph = timm.create_model(TIMM_NAMES[architecture], num_classes=2).eval(), io.BytesIO()
-    example = (torch.zeros(1, 3, height, width),)
-    torch.onnx.export(model, example, graph, input_names=["pixels"], opset_version=17, dynamo=False)
-    normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    steps = transforms.Compose([transforms.Resize((height, width)), transforms.ToTensor(), normalise])
+def on_onnxruntime(graph: Path, name: str = "onnxruntime") -> Iterator[tuple[str, Infer]]:
     for threads in THREADS:
-        decide = session(graph.getvalue(), threads)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        loaded = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        feed = loaded.get_inputs()[0].name
         yield (
-            f"onnxruntime, {threads} threads",
-            lambda frame, decide=decide: partial(
-                lambda image: decide(steps(image)[None].numpy()), Image.fromarray(frame).convert("RGB")
-            ),
+            f"{name}, {threads} threads",
+            lambda pixels, run=loaded.run, feed=feed: run(None, {feed: pixels})[0].argmax(),
         )
 
 
-def hand_tuned(architecture: str, folder: Path, runtimes: bool = True) -> Iterator[tuple[str, Prepare]]:
-    """One channel at 224 pixels, with kdedge's own resize and graph, on ONNX Runtime (float and INT8) and OpenVINO."""
-    preprocess, exact, coarse = Preprocess(224, 224, 1), folder / "peer.onnx", folder / "peer.int8.onnx"
-    exact.write_bytes(to_onnx(build(architecture, 2, preprocess, pretrained=True), "ab"))
-
-    def prepare(decide: Callable[[np.ndarray], int]) -> Prepare:
-        return lambda frame: lambda: decide(to_pixels(frame, preprocess)[None].astype(np.float32))
-
-    for threads in THREADS:
-        yield f"onnxruntime, {threads} threads", prepare(session(str(exact), threads))
-    if not runtimes:
-        return
-    feeds = iter([{"pixels": np.random.default_rng(0).uniform(0, 255, (1, 1, 224, 224)).astype(np.float32)}])
-    reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
-    quantization.quantize_static(exact, coarse, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8)
-    for threads in THREADS:
-        yield f"onnxruntime int8, {threads} threads", prepare(session(str(coarse), threads))
-        for precision in ("f32", "bf16"):
-            config = {
-                "PERFORMANCE_HINT": "LATENCY",
-                "INFERENCE_NUM_THREADS": threads,
-                "INFERENCE_PRECISION_HINT": precision,
-            }
-            request = openvino.Core().compile_model(exact, "CPU", config).create_infer_request()
-            infer = partial(request.infer, share_inputs=True, share_outputs=True)
-            yield (
-                f"openvino {precision}, {threads} threads",
-                prepare(lambda pixels, infer=infer: int(infer([pixels])[0].argmax())),
-            )
+def on_openvino(graph: Path, shape: tuple[int, ...]) -> Iterator[tuple[str, Infer]]:
+    model = openvino.Core().read_model(graph)
+    model.reshape(list(shape))
+    for threads, precision in ((threads, precision) for threads in THREADS for precision in ("f32", "bf16")):
+        config = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": precision,
+        }
+        request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
+        infer = partial(request.infer, share_inputs=True, share_outputs=True)
+        yield f"openvino {precision}, {threads} threads", lambda pixels, infer=infer: infer([pixels])[0].argmax()
 
 
-def ours(run: Run, folder: Path) -> Iterator[tuple[str, Prepare]]:
+def in_int8(graph: Path, shape: tuple[int, ...]) -> Path:
+    feeds = iter([{"pixels": np.random.default_rng(0).uniform(0, 255, shape).astype(np.float32)}])
+    reader, coarse = type("Reader", (), {"get_next": lambda _: next(feeds, None)})(), graph.with_suffix(".int8.onnx")
+    quantization.quantize_static(graph, coarse, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8)
+    return coarse
+
+
+def tuned(graph: Path, preprocess: Preprocess, int8: bool = False, openvino_too: bool = True) -> Variants:
+    """With kdedge's own resize, and the normalisation left to the graph."""
+    shape = (1, preprocess.channels, preprocess.height, preprocess.width)
+    runtimes = [*on_onnxruntime(graph), *(on_openvino(graph, shape) if openvino_too else ())]
+    for name, infer in [*runtimes, *(on_onnxruntime(in_int8(graph, shape), "onnxruntime int8") if int8 else ())]:
+        yield name, lambda frame, infer=infer: lambda: infer(to_pixels(frame, preprocess)[None].astype(np.float32))
+
+
+def network(architecture: str, preprocess: Preprocess, folder: Path, **options: bool) -> Variants:
+    graph = folder / f"{architecture}{preprocess.size}.onnx"
+    graph.write_bytes(to_onnx(build(architecture, 2, preprocess, pretrained=True), "ab"))
+    return tuned(graph, preprocess, **options)
+
+
+def written(model: torch.nn.Module, graph: Path) -> Path:
+    example = (torch.zeros(1, 3, SIDE, SIDE),)
+    torch.onnx.export(model.eval(), example, graph, input_names=["pixels"], opset_version=17, dynamo=False)
+    return graph
+
+
+def stock(folder: Path) -> Variants:
+    """torchvision's transforms on a Pillow image, then ONNX Runtime."""
+    graph = written(timm.create_model(TIMM_NAMES["mobilenet_v3_small"], num_classes=2), folder / "stock.onnx")
+    normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    steps = transforms.Compose([transforms.Resize((SIDE, SIDE)), transforms.ToTensor(), normalise])
+
+    def prepare(infer: Infer, frame: np.ndarray) -> Callable[[], Any]:
+        image = Image.fromarray(frame).convert("RGB")
+        return lambda: infer(steps(image)[None].numpy())
+
+    return ((name, partial(prepare, infer)) for name, infer in on_onnxruntime(graph))
+
+
+def yolo(folder: Path) -> Variants:
+    os.environ["YOLO_OFFLINE"] = "true"  # or its import looks for a network
+    from ultralytics.nn.tasks import ClassificationModel
+
+    model = ClassificationModel("yolov8n-cls.yaml", nc=2, verbose=False).fuse(verbose=False)
+    model.model[-1].export = True
+    return tuned(written(model, folder / "yolo.onnx"), Preprocess(SIDE, SIDE, 3))
+
+
+def ours(run: Run, folder: Path) -> Variants:
     classifier = Classifier(export(run.folder, folder, "student").folder)
-    yield "defaults", lambda frame: partial(classifier.predict, frame)
+    yield "defaults", lambda frame: partial(classifier.predict, frame, "bgr")
+
+
+def timed(entrants: dict[str, list[tuple[str, Prepare]]], frame: np.ndarray) -> dict[str, Any]:
+    """Each entrant's fastest variant. One short round finds it, so that the rounds that count are close in time."""
+    best = {}
+    for name, variants in entrants.items():
+        times = median_ms([prepare(frame) for _, prepare in variants], rounds=2, seconds=0.05)
+        best[name] = variants[int(np.argmin(times))]
+    times = median_ms([prepare(frame) for _, prepare in best.values()], rounds=5, seconds=0.15)
+    return {name: {"ms": ms, "on": variant} for (name, (variant, _)), ms in zip(best.items(), times)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Run, help="a run on mono frames")
-    parser.add_argument("--shrunk", type=Run, nargs="*", default=[], help="what `kdedge shrink` made of it")
+    parser.add_argument("runs", type=Run, nargs="+")
+    parser.add_argument("--whole", type=Run, nargs="*", default=[])
+    parser.add_argument("--anomalib", type=Path)
+    parser.add_argument("--large", action="store_true", help="time frames of 5 and 12 megapixels too")
+    parser.add_argument("--case", help="the name to store the figures under (default: the data's)")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # more only fight with ONNX Runtime's
-    run, preprocess, student = args.run, args.run.student_input, args.run.settings.student
+    first = args.runs[0]
+    usual = Preprocess(SIDE, SIDE, first.student_input.channels)
+    students = {f"kdedge, {run.folder.name}": run for run in args.runs}
+    alone = {f"hand-tuned, {run.student_input.size}": run for run in args.whole}
+    inputs = {f"hand-tuned, {usual.size}": usual} | {name: run.student_input for name, run in alone.items()}
     with tempfile.TemporaryDirectory() as scratch:
-        entrants = {
-            "kdedge": ours(run, Path(scratch, "bundle")),
-            "stock, same network and size": stock(student, preprocess.width, preprocess.height),
-            "stock, 224": stock("mobilenet_v3_small", 224, 224),
-            "hand-tuned, 224": hand_tuned("mobilenet_v3_small", Path(scratch)),
-            "teacher, 224": hand_tuned("resnet50", Path(scratch), runtimes=False),
-        } | {f"kdedge, {each.folder.name}": ours(each, Path(scratch, each.folder.name)) for each in args.shrunk}
-        variants = [(name, variant, prepare) for name, found in entrants.items() for variant, prepare in found]
-    photo, figures = read_image(run.path(run.split("val")[0])), {}
-    for label, size in FRAMES.items():
-        times = median_ms([prepare(cv2.resize(photo, size)) for _, _, prepare in variants], rounds=5, seconds=0.25)
-        figures[label] = {
-            name: {variant: ms for (owner, variant, _), ms in zip(variants, times) if owner == name}
-            for name in entrants
-        }
-        best = {name: min(found.values()) for name, found in figures[label].items()}
-        figures[f"{label}, times as fast"] = {
-            own: {peer: best[peer] / best[own] for peer in best if peer != own}
-            for own in best
-            if own.startswith("kdedge")
-        }
-    models = {each.folder.name: dump(each.summary().student) for each in (run, *args.shrunk)}
-    store("frames", run.source.name, {"models": models, "teacher": dump(run.summary().teacher), **figures})
+        folder = Path(scratch)
+        found = {name: ours(run, folder / name) for name, run in students.items()}
+        found |= {name: network("mobilenet_v3_small", each, folder, int8=True) for name, each in inputs.items()}
+        found |= {"stock": stock(folder), "YOLOv8n-cls": yolo(folder)}
+        found["ResNet50"] = network("resnet50", usual, folder, openvino_too=False)
+        for graph in sorted(args.anomalib.rglob("*.onnx")) if args.anomalib else ():
+            found[graph.stem] = tuned(graph, Preprocess(256, 256, 3))
+        entrants = {name: list(variants) for name, variants in found.items()}
+    photo = read_image(first.path(first.split("val")[0]))
+    figures = {"own": timed(entrants, cv2.resize(photo, first.record.familiar.formats.usual))}
+    for name, run in (students | alone).items():
+        student = run.summary().student
+        figures["own"][name] |= {"input": student.input, "val_auc": student.val_auc, "test_auc": student.test_auc}
+    rivals = {name: entrants[name] for name in (*students, f"hand-tuned, {usual.size}")}
+    for label, size in LARGE.items() if args.large else ():
+        frame = cv2.resize(photo, size)
+        forms = {"mono": frame, "colour": cv2.merge([frame] * 3), "16-bit": frame * np.uint16(257)}
+        figures |= {f"{label} {form}": timed(rivals, each) for form, each in forms.items()}
+    store("frames", args.case or first.source.name, figures)
 
 
 if __name__ == "__main__":

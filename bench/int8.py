@@ -15,6 +15,7 @@ from record import store
 from kdedge.data.cache import load_pixels
 from kdedge.edge.bundle import GRAPHS
 from kdedge.edge.images.decode import read_image
+from kdedge.edge.measures import auc
 from kdedge.export import export
 from kdedge.export.bundling.qdq import Quantiser
 from kdedge.models.graph import graph_logits, latencies
@@ -32,7 +33,8 @@ def measure(folder: Path, data: Path) -> dict[str, Any]:
     plain = Quantiser(graphs["fp32"], load_pixels(data, train[:: 1 + len(train) // 256], preprocess))
     graphs["int8_every_layer"] = plain.graph(plain.layers)
     pixels, labels = load_pixels(data, test, preprocess), np.array([sample.label for sample in test])
-    answers = {name: graph_logits(graph, pixels).argmax(axis=1) for name, graph in graphs.items()}
+    logits = {name: graph_logits(graph, pixels) for name, graph in graphs.items()}
+    answers = {name: each.argmax(axis=1) for name, each in logits.items()}
     times = latencies([(graph, preprocess) for graph in graphs.values()], read_image(data / test[0].file))
     return {
         "architecture": bundle.manifest.architecture,
@@ -45,6 +47,7 @@ def measure(folder: Path, data: Path) -> dict[str, Any]:
         "graphs": {
             name: {
                 "test_accuracy": round(100 * float(np.mean(answer == labels)), 2),
+                "test_auc": auc(logits[name], labels, run.rule),
                 "answers_changed": int(np.sum(answer != answers["fp32"])),
                 "cpu_ms": round(milliseconds, 3),
             }
@@ -60,7 +63,7 @@ def main() -> None:
     args = parser.parse_args()
     for run in args.runs:
         figures = measure(run, args.data)
-        store("int8", run.name, figures)
+        store("int8", str(Path(*run.parts[-2:])), figures)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from kdedge.export.bundling.int8 import quantise
 from kdedge.files import read_json, sha256
 from tests.device import doubles_folder, full_bundle, installed, parts, run, write_files
 from tests.doubles.cuda import NANO
-from tests.export.test_graphs import PIXELS, RULE, logits, network
+from tests.export.test_graphs import PIXELS, network
 from tests.tiny import tiny_bundle
 
 CLASSES = ("划痕", "Riß & Öl")
@@ -96,7 +96,7 @@ def test_the_network_gets_the_workstations_bytes(python, pictures, tmp_path):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_onnx_runtime_1_10_gives_the_workstations_answers(python, pictures, tmp_path, precision):
     graph = network()
-    int8, _ = quantise(graph, PIXELS, PIXELS, logits(graph).argmax(axis=1), RULE)
+    int8, _ = quantise(graph, PIXELS, PIXELS, bool)
     graphs = {"fp32": graph, "fp16": to_half(graph), "int8": int8}
     bundle = tiny_bundle(tmp_path / "Prüfung", CLASSES, CLASSES[1:], preprocess=Preprocess(8, 8, 1), graphs=graphs)
     done = run(python, bundle / "kdedge.pyz", "predict", bundle, pictures, "--json", "--precision", precision)

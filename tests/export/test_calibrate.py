@@ -116,3 +116,11 @@ def test_too_few_defective_parts_are_said_and_all_rejected():
 def test_what_cannot_be_calibrated_is_refused(logit, label, good, targets, cause):
     with pytest.raises(KdedgeError, match=cause):
         calibrated([[logit, 0.0]], [label], rule=DecisionRule(RULE.classes, good), **targets)
+
+
+@pytest.mark.parametrize("most", [0, 3, 1000])
+def test_a_lower_precision_gets_a_threshold_at_which_no_more_defects_escape(most):
+    logits, labels = sample(300)
+    free, capped = calibrated(logits, labels), calibrated(logits, labels, most_escapes=most)
+    assert capped.val.escapes == min(most, free.val.escapes) and capped.threshold <= free.threshold
+    assert calibrated(logits, labels, threshold=0.4, most_escapes=most).threshold == 0.4

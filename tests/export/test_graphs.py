@@ -14,6 +14,7 @@ from kdedge.edge.backends.onnx_backend import OnnxBackend
 from kdedge.edge.bundle import HALF_INT8
 from kdedge.edge.decision import DecisionRule
 from kdedge.export.bundling.compat import constants, problems
+from kdedge.export.bundling.equalise import equalised
 from kdedge.export.bundling.half import overflows, to_half, to_half_int8
 from kdedge.export.bundling.int8 import quantise
 from kdedge.export.bundling.qdq import Quantiser
@@ -154,7 +155,7 @@ def test_weight_scales_are_those_of_onnx_runtimes_quantiser_whose_defaults_the_l
         def get_next(self):
             return next(self.feeds, None)
 
-    (tmp_path / "float.onnx").write_bytes(network())
+    (tmp_path / "float.onnx").write_bytes(equalised(network(), PIXELS[:4]))
     quantize_static(tmp_path / "float.onnx", tmp_path / "int8.onnx", Reader(), per_channel=True)
     theirs = onnx.load(tmp_path / "int8.onnx")
     ours = onnx.load_from_string(Quantiser(network(), PIXELS[:4]).graph(["mix", "logits"]))
@@ -184,23 +185,39 @@ def test_black_calibration_images_still_give_positive_scales():
     assert problems(quantiser.graph(quantiser.layers)) == []
 
 
+@settings(max_examples=10, derandomize=True, deadline=None)
+@given(st.integers(0, 1000), st.floats(1e-3, 1e3))
+def test_evening_out_the_channels_changes_no_answer(seed, spread):
+    for graph in (network(seed, spread), separable()):
+        assert logits(equalised(graph, PIXELS[:8])) == pytest.approx(logits(graph), abs=1e-3)
+
+
+def test_channels_of_unlike_ranges_are_evened_out_and_quantise_whole():
+    graph = network(spread=100)
+    quantised, in_float = quantise(graph, PIXELS, PIXELS, bool)
+    assert in_float == [] and np.abs(logits(quantised) - logits(graph)).max() <= 0.03 * np.abs(logits(graph)).max()
+
+
 def test_the_sweep_leaves_the_one_sensitive_layer_in_float_and_holds_on_unseen_images():
-    graph = network(spread=3000)
+    model = onnx.load_from_string(network(spread=3000))
+    node(model, "mix").input[0] = "kept"  # across which the ranges cannot be evened out
+    model.graph.node.insert(2, helper.make_node("Abs", ["stem"], ["kept"], "kept"))
+    graph = model.SerializeToString()
     labels = logits(graph).argmax(axis=1)
     assert 0.2 < labels.mean() < 0.8
     quantiser = Quantiser(graph, PIXELS[:20])
     assert (logits(quantiser.graph(quantiser.layers)).argmax(axis=1) == labels).mean() < 0.9
-    quantised, in_float = quantise(graph, PIXELS[:20], PIXELS[20:40], labels[20:40], RULE)
+    quantised, in_float = quantise(graph, PIXELS[:20], PIXELS[20:40], bool)
     assert in_float == ["mix"]
     assert (logits(quantised, PIXELS[40:]).argmax(axis=1) == labels[40:]).all()
 
 
 def test_the_sweep_keeps_one_layer_in_int8_and_needs_images():
-    labels = np.zeros(10, int)
-    assert len(quantise(network(), PIXELS, PIXELS[:10], labels, RULE, max_drop=0)[1]) == 3
-    assert quantise(network(), PIXELS, PIXELS[:10], labels, RULE, max_drop=100)[1] == []
+    assert len(quantise(network(), PIXELS, PIXELS[:10], bool, max_drop=0)[1]) == 3
+    assert quantise(network(), PIXELS, PIXELS[:10], bool, max_drop=100)[1] == []
+    assert len(quantise(network(), PIXELS, PIXELS[:10], lambda graph: False, max_drop=100)[1]) == 3
     with pytest.raises(KdedgeError, match="validation images"):
-        quantise(network(), PIXELS, PIXELS[:0], labels[:0], RULE)
+        quantise(network(), PIXELS, PIXELS[:0], bool)
 
 
 def test_the_half_graph_has_half_weights_and_float_edges():

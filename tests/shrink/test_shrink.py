@@ -40,7 +40,7 @@ def test_every_move_gives_a_network_that_saves_loads_and_exports(student, traine
     network = build(student, 2, Preprocess(80, 80, 1)).eval()
     for move in (narrower, shallower, smaller, narrower, shallower):
         before, network = network, move(network, trained).eval()
-        assert network.parameter_count < before.parameter_count or network.preprocess.width == 64
+        assert network.parameter_count < before.parameter_count or network.preprocess.width == 48
         save_network(tmp_path / "network", network)
         network, pixels = load_network(tmp_path / "network"), torch.rand(2, 1, *network.preprocess[:2]) * 255
         assert network(pixels).shape == (2, 2)
@@ -48,8 +48,8 @@ def test_every_move_gives_a_network_that_saves_loads_and_exports(student, traine
     assert sum(width % CHANNEL_STEP == 0 for width in widths) >= 0.75 * len(widths)
     graph = to_onnx(network, "ab")
     assert not compat.problems(graph)
-    assert graph_logits(graph, PIXELS) == pytest.approx(
-        network(torch.tensor(PIXELS).float()).detach().numpy(), abs=1e-3
+    assert graph_logits(graph, PIXELS[..., :48, :48]) == pytest.approx(
+        network(torch.tensor(PIXELS[..., :48, :48]).float()).detach().numpy(), abs=1e-3
     )
 
 
@@ -85,7 +85,7 @@ def test_the_input_shrinks_to_sizes_that_the_frame_is_cheap_to_resize_to(trained
     network = build("test_resnet", 2, Preprocess(192, 192, 1, roi=roi))
     while network := smaller(network, run):
         sides.append(network.preprocess.width)
-    assert sides == [150, 100, 75, 50, 38, 32]
+    assert sides == [150, 100, 75, 50, 38]
 
 
 def test_the_search_goes_on_by_the_cheapest_move_and_never_repeats_one_that_lost(trained, tmp_path, monkeypatch):

@@ -8,11 +8,10 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
-from kdedge.edge.bundle import INPUT
 from kdedge.export.bundling.compat import constants, is_depthwise, output_axis, relu_after
+from kdedge.export.bundling.equalise import activations, equalised
 
 STEPS = 127
 SMALLEST_SCALE = 1e-7  # for a dead channel; it is still above 0 in half precision
@@ -24,7 +23,7 @@ class Quantiser:
     """Calibrates once, then gives the graph with any set of `layers` in INT8. A layer is named by its output."""
 
     def __init__(self, graph: bytes, calibration: np.ndarray) -> None:
-        self._graph = graph
+        self._graph = graph = equalised(graph, calibration)
         model = onnx.load_from_string(graph)
         self._values = constants(model)
         nodes = model.graph.node
@@ -86,14 +85,9 @@ class Quantiser:
 
 
 def _activation_scales(graph: bytes, tensors: list[str], calibration: np.ndarray) -> dict[str, np.ndarray]:
-    if not tensors:
-        return {}
-    model = onnx.load_from_string(graph)
-    model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in tensors)
-    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     counts = np.zeros((len(tensors), len(EDGES)), np.int64)
-    for pixels in calibration:
-        for row, values in zip(counts, session.run(tensors, {INPUT: pixels[None].astype(np.float32)})):
+    for found in activations(graph, tensors, calibration):
+        for row, values in zip(counts, found):
             row += _histogram(values)
     return {name: np.array(_best_range(row) / STEPS) for name, row in zip(tensors, counts)}
 

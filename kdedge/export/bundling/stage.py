@@ -98,12 +98,20 @@ def write_bundle(
     graphs, outputs = {}, {}
     precisions: dict[str, Precision] = {}
 
+    def judged(found: Output) -> Precision:
+        """A lower precision gets a threshold of its own, at which no more defects escape than in float."""
+        exact = precisions.get("fp32")
+        aims = targets._replace(nearest=True, most_escapes=exact.val.escapes) if exact else targets
+        entry = calibrate(found, held.labels, held.parts, source.rule, aims, looks)
+        return entry._replace(unfit=_why_unfit(entry, exact or entry, max_drop))
+
     def add(name: str, graph: bytes) -> None:
         require_parsable(graph, f"The {name} graph of the {role}, {model.architecture},")
         graphs[name], outputs[name] = graph, graph_outputs(graph, held.pixels)
-        aims = targets._replace(nearest=targets.nearest or name != "fp32")
-        entry = calibrate(outputs[name], held.labels, held.parts, source.rule, aims, looks)
-        precisions[name] = entry._replace(unfit=_why_unfit(entry, precisions.get("fp32", entry), max_drop))
+        precisions[name] = judged(outputs[name])
+
+    def fits(graph: bytes) -> bool:
+        return judged(graph_outputs(graph, held.pixels)).unfit is None
 
     add("fp32", to_onnx(WithDistance(model, fitted), source.classes))
     _require_parity(model, held.pixels, outputs["fp32"].logits)
@@ -116,7 +124,7 @@ def write_bundle(
     in_float: list[str] = []
     if int8:
         ranges = photos.training_pixels(source, model.preprocess, SAMPLED_IMAGES)
-        quantised, in_float = quantise(graphs["fp32"], ranges, held.pixels, held.labels, rule, max_drop)
+        quantised, in_float = quantise(graphs["fp32"], ranges, held.pixels, fits, max_drop)
         add("int8", quantised)
     if exact.val.warning:
         log.warning("%s", exact.val.warning)

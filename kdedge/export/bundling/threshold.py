@@ -22,6 +22,7 @@ class Targets(NamedTuple):
     false_reject: float | None = None
     threshold: float | None = None
     nearest: bool = False  # where both cannot be met, take the nearest threshold and do not stop
+    most_escapes: int | None = None  # held-out images, unless a threshold or a false-reject target is stated
 
     def check(self, good: Sequence[str]) -> None:
         flags = {
@@ -72,6 +73,13 @@ class Trade:
     def choose(self, targets: Targets) -> float:
         if targets.threshold is not None:
             return targets.threshold
+        found, most = self._aimed(targets), targets.most_escapes
+        if most is None or targets.false_reject is not None:
+            return found
+        past = bisect_left(self.cuts, True, key=lambda cut: self.escapes(cut, 0).errors > most)
+        return found if past == len(self.cuts) else min(found, self.threshold(past - 1, 0.99))
+
+    def _aimed(self, targets: Targets) -> float:
         if targets.escape is None and targets.false_reject is None:
             return self._balanced()
         loosest = None if targets.escape is None else self._loosest(targets.escape)

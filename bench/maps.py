@@ -28,6 +28,11 @@ from kdedge.runs.answers import forward_of
 from kdedge.runs.run import Run
 
 FALSE_REJECTS = 0.1  # at which escapes are compared
+# Neither learns from ResNet50, to spare its training. The whole network needs a teacher, which it then ignores.
+HEADS = {
+    "map": ["--teacher=none"],
+    "whole": ["--teacher=mobilenet_v3_small", "--teacher-epochs=1", "--alpha=0", "--irg=0"],
+}
 Photo = tuple[Path, str, str]  # its path, class and part
 
 
@@ -50,7 +55,7 @@ def where(runs: Sequence[Path], annotated: Path) -> dict[str, Any]:
             if not prediction.accepted:
                 path = annotated / sample.annotation
                 mask = read_mask(path.read_bytes(), str(path))
-                x, y, width, height = locate(prediction.defect_map, (0, 0, *mask.shape[::-1]))
+                x, y, width, height = locate(prediction.defect_map, (0, 0, *mask.shape[::-1]), run.student_input)
                 hits.append(mask[y : y + height, x : x + width].any())
                 areas.append(width * height / mask.size)
     return {"runs": len(runs), "rejected": len(hits), "touches": 100 * np.mean(hits), "area": 100 * np.median(areas)}
@@ -112,10 +117,10 @@ def main() -> None:
         for kind in sorted(set(found.classes) - {args.good}):
             own = np.array([label == kind for _, label, _ in test])
             figures[kind] = {"photos": int(own.sum())}
-            for head in ("map", "whole"):
+            for head, how in HEADS.items():
                 figures[kind][head] = [
                     int((each[own] <= np.quantile(each[~defective], 1 - FALSE_REJECTS)).sum())
-                    for each in tested(f"no-{kind}", kept(kind.__ne__), f"--head={head}")
+                    for each in tested(f"no-{kind}", kept(kind.__ne__), f"--head={head}", *how)
                 ]
     store("maps", f"{args.trial} {data.name}", figures | {"options": options})
 

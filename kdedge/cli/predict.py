@@ -88,8 +88,9 @@ def main(args: argparse.Namespace) -> int:
                 frame, stem = (
                     (each.image, str(each.number)) if isinstance(each, Frame) else (each.whole(), Path(name).stem)
                 )
-                photo = picture(frame, classifier.bundle.preprocess, DRAWN_SIDE)
-                drawer.offer(draw(photo, prediction.defect_map, True), ".jpg", prediction, stem[:60])
+                preprocess = classifier.bundle.preprocess
+                drawn = draw(picture(frame, preprocess, DRAWN_SIDE), prediction.defect_map, preprocess, True)
+                drawer.offer(drawn, ".jpg", prediction, stem[:60])
     return status
 
 

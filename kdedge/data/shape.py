@@ -12,6 +12,7 @@ DEFAULT_SIDE = 192  # the default input has about this many pixels squared
 SMALLEST_SIDE = 32
 MAX_ENLARGEMENT = 4  # pretrained networks gain from enlarged tiny frames, up to about here
 VISIBLE = 1.0  # input pixels that the smallest defect must span
+NEAR = 0.1  # of a side
 DEPTHS = (8, 10, 12, 14, 16)  # the bits that sensors have
 ANNOTATED_SIDE = 1024  # the most that annotations alone enlarge an input to
 Roi = tuple[int, int, int, int]
@@ -41,7 +42,9 @@ def choose_input(
     defect_px: float | None = None,
     white_level: int | None = None,
     side: int = DEFAULT_SIDE,
+    halved: bool = False,
 ) -> Preprocess:
+    """With `halved`, an input close to a halving of the frame becomes that, which is the cheapest to resize to."""
     region = parse_roi(roi) if roi else None
     frames = frame_sizes(infos, region)
     if size:
@@ -50,6 +53,8 @@ def choose_input(
         across, down = median(frame[0] for frame in frames), median(frame[1] for frame in frames)
         scale = min(side / math.sqrt(across * down), MAX_ENLARGEMENT)
         width, height = round_side(across * scale), round_side(down * scale)
+        if halved:
+            width, height = _halved(frames, width, height)
     if defect_px:
         wide, high = smallest_input(frames, defect_px)
         if size and (width < wide or height < high):
@@ -60,6 +65,14 @@ def choose_input(
         width, height = max(width, wide), max(height, high)
     channels = 3 if any(each.colour for each in infos) else 1
     return Preprocess(width, height, channels, white_level or _white_level(infos), region)
+
+
+def _halved(frames: Sequence[tuple[int, int]], width: int, height: int) -> tuple[int, int]:
+    for divisor in (2**times for times in range(1, 8) if len(set(frames)) == 1):
+        across, down = (math.ceil(side / divisor) for side in frames[0])
+        if abs(across / width - 1) <= NEAR and abs(down / height - 1) <= NEAR:
+            return across, down
+    return width, height
 
 
 def map_side(infos: Sequence[ImageInfo], roi: str | None, side: int) -> int:

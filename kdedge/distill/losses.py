@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kdedge.edge.locate import stride_of
 from kdedge.models.maps import MapHead
 from kdedge.models.network import Features
 from kdedge.runs.settings import ResolvedSettings
@@ -114,7 +115,10 @@ def map_terms(head: MapHead, places: Tensor, features: Tensor, batch: Batch, set
     found, labelled = {}, len(batch.targets)
     if batch.maps is not None:
         # The teacher's cells tile the image, where a strided network's place is centred on its first pixel.
-        down, across = (torch.arange(side, device=places.device) * 2 / side - 1 for side in places.shape[2:])
+        down, across = (
+            torch.arange(cells, device=places.device) * 2 / (side / stride_of(side, cells)) - 1
+            for side, cells in zip(batch.pixels.shape[2:], places.shape[2:])
+        )
         grid = torch.stack(torch.meshgrid(across, down, indexing="xy"), 2).expand(len(places), -1, -1, -1)
         sample = partial(F.grid_sample, grid=grid, padding_mode="border")
         # Each place takes the oddest of the four cells around it, so that no peak falls between two places.
@@ -124,7 +128,13 @@ def map_terms(head: MapHead, places: Tensor, features: Tensor, batch: Batch, set
             found["dense"] = settings.dense, F.mse_loss(features, sample(batch.maps, align_corners=False)[:, :-1])
     if batch.masks is not None:
         good = (batch.targets * (1 - head.defective)).sum(1) == 1
-        found["mask"] = 0.5, mask_loss(head.evidence(places[:labelled]), batch.masks, good)
+        # The masks grow to the cells that overhang the input.
+        below, beside = (
+            round(own * (cells * stride_of(side, cells) / side - 1))
+            for own, side, cells in zip(batch.masks.shape[2:], batch.pixels.shape[2:], places.shape[2:])
+        )
+        masks = F.pad(batch.masks, (0, beside, 0, below))
+        found["mask"] = 0.5, mask_loss(head.evidence(places[:labelled]), masks, good)
     return found
 
 

@@ -72,7 +72,9 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     if settings.has_map:
         side = map_side(infos, settings.roi, side)
         defect_px = defect_px or (None if settings.size else annotated_px(found.defect_widths, infos, settings.roi))
-    preprocess = choose_input(infos, settings.size, settings.roi, defect_px, settings.white_level, side)
+    preprocess = choose_input(
+        infos, settings.size, settings.roi, defect_px, settings.white_level, side, settings.has_map
+    )
     if parent:
         preprocess = preprocess._replace(channels=parent.student_input.channels)
         if "white_level" not in stated and not parent.record.asked.white_level:

@@ -111,7 +111,9 @@ class Classifier:
         if is_misfit(prediction.reason):  # its map is of another picture than the network knows
             prediction = prediction._replace(defect_map=None)
         if prediction.defect_map is not None and not prediction.accepted:
-            prediction = prediction._replace(where=locate(prediction.defect_map, prepared.region))
+            prediction = prediction._replace(
+                where=locate(prediction.defect_map, prepared.region, self.bundle.preprocess)
+            )
         self._monitor.add(signals_of(prepared.look, output, prediction))
         return prediction
 

@@ -80,7 +80,9 @@ def illustrate(mistake: Mistake, root: str, model: Optional[tuple[Forward, Prepr
         return mistake._replace(photo=_jpeg(photo))
     pixels = to_pixels(frame, preprocess)
     if (defect_map := model[0](pixels).defect_map) is not None:
-        return mistake._replace(photo=_jpeg(photo), heat=_jpeg(draw(photo, defect_map, not mistake.answer.accepted)))
+        return mistake._replace(
+            photo=_jpeg(photo), heat=_jpeg(draw(photo, defect_map, preprocess, not mistake.answer.accepted))
+        )
     heat = cv2.resize(heat_map(pixels, model[0]), (width, height), interpolation=cv2.INTER_LINEAR)
     grey = cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY)[..., None]
     colours = cv2.applyColorMap((90 + 150 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)

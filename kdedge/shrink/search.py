@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 
 WORTHWHILE = 0.93  # a move must bring the time down to this share, or it is not trained
 LONGER, LONGER_TIMES, LONGER_RATE = "trained longer", 4, 3
+FAIR_PRICE = 0.1  # of the error, for half the time: after a move that costs less, the others are not tried
 OVERSHOOT = 2.0  # points past the limit at which a path ends: one unlucky step should not
 
 
@@ -129,7 +130,8 @@ class Search:
         if role not in self.entries:
             require_parsable(to_onnx(self.run.network(role), self.run.classes), f"The {role}")
             self._record(role, self.run.network(role), candidate=True, history=self.run.history(role))
-        current, prices = self.entries[role], dict.fromkeys(MOVES, 0.0)
+        untried = FAIR_PRICE * self.entries[role].val_error
+        current, prices = self.entries[role], dict.fromkeys(MOVES, untried)
         children: dict[str, Model] = {}  # of the current network, by move
         while prices and not (
             goal.target_fps and choose(self.outcomes(), goal)[1] and 1000 / current.latency_ms >= goal.target_fps
@@ -139,7 +141,7 @@ class Search:
                 return
             if move in children:
                 current, children = children[move], {}
-                prices = {name: 0.0 if price == math.inf else price for name, price in prices.items()}
+                prices = {name: untried if price == math.inf else price for name, price in prices.items()}
                 continue
             known = self._made(current, move)
             if not known and self._out_of_time(deadline):

@@ -8,13 +8,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.special import ndtr
 
 from kdedge import Classifier
 from kdedge.bench import Limits, bench
 from kdedge.cli import main
 from kdedge.distill import distill
+from kdedge.distill.blend import _calibrated
 from kdedge.distill.losses import mask_loss
 from kdedge.distill.supplied import check_teacher
+from kdedge.edge.images.pixels import Preprocess
 from kdedge.edge.locate import locate
 from kdedge.errors import KdedgeError
 from kdedge.export import build_engine, export
@@ -186,11 +189,13 @@ def test_a_defective_photo_without_an_annotation_adds_no_mask_loss():
 @given(
     arrays(np.float32, st.tuples(st.integers(1, 9), st.integers(1, 9)), elements=st.floats(0, 1, width=32)),
     st.tuples(*[st.integers(0, 50)] * 2, *[st.integers(20, 900)] * 2),
+    st.integers(0, 7),
 )
-def test_the_box_lies_in_the_region_and_holds_the_strongest_place(defect_map, region):
-    box, peak = locate(defect_map, region), np.unravel_index(defect_map.argmax(), defect_map.shape)[::-1]
-    for axis, cells in enumerate(defect_map.shape[::-1]):
-        centre = region[axis] + peak[axis] * region[axis + 2] / cells
+def test_the_box_lies_in_the_region_and_holds_the_strongest_place(defect_map, region, overhang):
+    preprocess = Preprocess(*(16 * cells - overhang for cells in defect_map.shape[::-1]), 1)
+    box, peak = locate(defect_map, region, preprocess), np.unravel_index(defect_map.argmax(), defect_map.shape)[::-1]
+    for axis in range(2):
+        centre = region[axis] + 16 * peak[axis] * region[axis + 2] / preprocess[axis]
         assert region[axis] <= box[axis] <= centre <= box[axis] + box[axis + 2] <= region[axis] + region[axis + 2]
 
 
@@ -200,3 +205,10 @@ def test_a_teacher_that_only_tells_good_from_defective_is_not_near_chance(tmp_pa
     check_teacher(tmp_path, logits, labels, classes, classes, ["good"])
     with pytest.raises(KdedgeError, match="near chance"):
         check_teacher(tmp_path, 0 * logits, labels, classes, classes, ["good"])
+
+
+@pytest.mark.parametrize("count", [4, 8, 200])
+def test_good_parts_alone_set_a_threshold_that_rejects_a_twentieth_however_few_they_are(count):
+    draws = np.random.default_rng(0).normal(size=(500, count))
+    offsets = [_calibrated(scores, np.zeros(count, bool))[1] for scores in draws]
+    assert ndtr(offsets).mean() == pytest.approx(0.05, abs=0.015)

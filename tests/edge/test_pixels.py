@@ -16,6 +16,7 @@ from PIL import Image
 from kdedge import Classifier, KdedgeError
 from kdedge.data import audit
 from kdedge.data.cache import load_pixels
+from kdedge.data.scan import ImageInfo
 from kdedge.data.shape import choose_input
 from kdedge.data.survey import survey
 from kdedge.edge.images.decode import UnreadableImage, decode, read_image
@@ -167,3 +168,12 @@ def test_the_input_follows_the_frames_and_keeps_the_stated_defect(tmp_path):
     assert fine.width >= 250 and fine.height >= 630
     with pytest.raises(KdedgeError, match="at least --size 96x224"):
         choose_input(infos, size="64", defect_px=6)
+
+
+@pytest.mark.parametrize(
+    "frames, size",
+    [([(2448, 2048)], "306x256"), ([(2448, 2048), (2450, 2048)], "320x256"), ([(1920, 1080)], "384x224")],
+)
+def test_an_input_close_to_a_halving_of_the_frame_becomes_that(frames, size):
+    infos = [ImageInfo("", "", *frame, 8, False, 255, None) for frame in frames]
+    assert choose_input(infos, side=288, halved=True).size == size

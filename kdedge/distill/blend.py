@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri
 
 from kdedge.distill.views import Images
 from kdedge.edge.measures import auroc
 from kdedge.models.network import Network
+from kdedge.models.scores import prediction_bound
 
 FEW = 40  # defective training photos, at which the evidence gets half of what it would with many
 UNTESTED = 0.5  # the evidence's share with many, where val has no defect to tell
@@ -50,10 +51,7 @@ def _share(evidence: np.ndarray, oddness: np.ndarray, defective: np.ndarray) -> 
 def _calibrated(score: np.ndarray, defective: np.ndarray) -> tuple[float, float]:
     """The slope and offset that make it a logit, by Platt scaling."""
     if defective.all() or not defective.any():  # a twentieth of the good parts is rejected
-        # The highest of a few scores is soon passed, so Student's prediction bound holds where it is higher.
-        count = max(2, len(score))
-        bound = score.mean() + stdtrit(count - 1, 0.95) * score.std() * ((count + 1) / (count - 1)) ** 0.5
-        return 1.0, -float(max(bound, np.quantile(score, 0.95)))
+        return 1.0, -max(prediction_bound(score), float(np.quantile(score, 0.95)))
     centre, counts = float(score.mean()), np.bincount(defective)
     targets = np.where(defective, (counts[1] + 1) / (counts[1] + 2), 1 / (counts[0] + 2))
 

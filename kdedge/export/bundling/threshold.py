@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 
 from kdedge.edge.decision import THRESHOLD
 from kdedge.errors import KdedgeError
+from kdedge.models.scores import prediction_bound
 from kdedge.stats import Rate, errors_allowed, rate
 
 MOST_REJECTED = 10  # percent of good parts that the default gives up for fewer escapes
@@ -134,4 +135,7 @@ class Trade:
         escapes, accepted = (100 * np.append(0, counts.cumsum()) / max(1, counts.sum()) for counts in (defects, good))
         cost = np.where((100 - accepted <= MOST_REJECTED) & (self._odds[:-1] < 0), escapes - accepted, np.inf)
         share = float(np.clip(defects.sum() / max(1, defects.sum() + good.sum()), 0.05, 0.5))
-        return min(THRESHOLD, self.threshold(int(cost.argmin()), share)) if np.isfinite(cost.min()) else THRESHOLD
+        found = self.threshold(int(cost.argmin()), share) if np.isfinite(cost.min()) else THRESHOLD
+        if good.sum() and not defects.sum():
+            found = max(found, float(expit(prediction_bound(self._odds[1 + self._ranks[self._good]]))))
+        return min(THRESHOLD, found)

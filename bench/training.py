@@ -1,10 +1,11 @@
-"""Distillation from a given teacher: kdedge beside three peer loops, with the same networks, sizes and epochs.
+"""Distillation from a given teacher: kdedge beside peer loops, with the same networks, sizes and epochs.
 
 python bench/training.py RUN [--epochs N] [--size N] [--peer-epochs N] [--plain-epochs N] [--case NAME]
 
 Each is timed whole, as a process. For kdedge that is start-up, checks, decoding, filling the store, training, scoring
 and the page. A peer may run fewer epochs; each of the rest is then counted at the time of its fastest.
 The tuned peers also get kdedge's own savings that need no store: one channel, and the frozen layers.
+Three peers learn from ResNet50's logits alone. For a map head, a fourth also learns from a live map teacher.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from record import store
@@ -24,8 +26,10 @@ from timm.task import DistillationTeacher, LogitDistillationTask
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
+from kdedge.distill.dense import LEARNT, MapTeacher
 from kdedge.distill.device import Device
 from kdedge.distill.task import freeze
+from kdedge.models.maps import WIDTH
 from kdedge.models.network import build
 from kdedge.runs.run import Run
 
@@ -57,7 +61,8 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
     layout = torch.channels_last if tuned else torch.contiguous_format
     torch.backends.cudnn.benchmark = tuned
     new = run.settings.student, len(run.classes), run.student_input, True, run.settings.weights
-    networks = Run(source).network("teacher"), build(*new, normalisation=run.record.normalisation)
+    defective = [name not in run.good for name in run.classes] if run.settings.has_map else None
+    networks = Run(source).network("teacher"), build(*new, normalisation=run.record.normalisation, defective=defective)
     freeze(networks[1], run.settings.freeze * tuned)
     # On a GPU, bfloat16 spares the peers a gradient scaler.
     dtypes = [
@@ -82,9 +87,16 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
         )
         for split, steps in (("train", base + varied), ("val", base))
     )
-    optimizer = torch.optim.AdamW(
-        [each for each in student.parameters() if each.requires_grad], run.settings.lr, fused=tuned
-    )
+    learning = [each for each in student.parameters() if each.requires_grad]
+    if kind == "dense":
+        mapper, maps = MapTeacher(run.settings.map_teacher, run.settings.weights, run.student_input, device), []
+        width = mapper.features(np.zeros((1, preprocess.channels, 32, 32), np.uint8)).shape[2]
+        axes, guess = torch.randn(width, LEARNT, device=where), torch.nn.Conv2d(WIDTH, LEARNT, 1).to(where)
+        networks[1].body.expand.register_forward_hook(
+            lambda layer, _, output: maps.append(output) if layer.training else None
+        )
+        learning += guess.parameters()
+    optimizer = torch.optim.AdamW(learning, run.settings.lr, fused=tuned)
     task = LogitDistillationTask(
         student,
         DistillationTeacher(teacher),
@@ -107,6 +119,10 @@ def peer(kind: str, source: Path, target: Path, epochs: int) -> dict[str, Any]:
                 logits = student(images)
                 loss = 0.7 * 16 * F.kl_div((logits / 4).log_softmax(1), soft, reduction="batchmean")
                 loss = loss + 0.3 * F.cross_entropy(logits, labels)
+            if kind == "dense":  # with no oddness and no drawn marks, which would cost it more
+                target = (mapper.features((255 * images).cpu().numpy()) @ axes).mT.unflatten(2, mapper.grid)
+                loss = loss + F.mse_loss(guess(maps[0].float()), F.interpolate(target, maps[0].shape[2:]))
+                maps.clear()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -129,10 +145,10 @@ def time_kdedge(
 ) -> dict[str, Any]:
     options = [f"--{name}={value}" for name, value in (stated | {"weights": teacher.settings.weights}).items() if value]
     command = ["-m", "kdedge", "distill", teacher.source, "-o", folder, "--teacher", teacher.folder, "--no-baseline"]
-    command.append("--head=whole")  # the network that the peers train
+    command.append(f"--head={teacher.settings.head}")
     seconds, _ = timed(*command, *options, env=os.environ | {"KDEDGE_CACHE": str(cache)}, timeout=timeout)
     summary = Run(folder).summary()
-    accuracy = {name: getattr(summary.student, name) for name in ("val_acc", "test_acc")}
+    accuracy = {name: getattr(summary.student, name) for name in ("val_acc", "test_acc", "test_auc")}
     return {"seconds": seconds, **accuracy, "gpu_mb": summary.gpu_mb}
 
 
@@ -165,7 +181,7 @@ def main() -> None:
             seconds[f"kdedge, {case}"] = accuracy[-1].pop("seconds")
         run = Run(folder)
         epochs = run.settings.epochs
-        for kind in PEERS:
+        for kind in (*PEERS, *["dense"] * run.settings.has_map):
             count = (args.plain_epochs if kind == "plain" else None) or args.peer_epochs or epochs
             peers[kind] = time_peer(kind, args.run, run, count)
             seconds[kind] = peers[kind].pop("seconds")
@@ -177,7 +193,7 @@ def main() -> None:
         "kdedge": accuracy,
         "peers": peers,
     }
-    figures |= {"times_as_fast": {kind: seconds[kind] / seconds["kdedge, empty store"] for kind in PEERS}}
+    figures |= {"times_as_fast": {kind: seconds[kind] / seconds["kdedge, empty store"] for kind in peers}}
     store("training", args.case or run.source.name, figures)
 
 

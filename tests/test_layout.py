@@ -2,6 +2,9 @@
 
 import ast
 import io
+import os
+import re
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -63,3 +66,15 @@ def test_device_code_is_python_3_6_and_imports_only_what_a_jetson_has(path):
         place = Path(*name.split(".")[1:])
         folder = next(each for each in (place, *place.parents) if (PACKAGE / each).is_dir())
         assert folder.as_posix() in DEVICE_FOLDERS, name
+
+
+def test_pytorchs_threads_do_not_spin_for_long_unless_the_user_says_so():
+    def spins(**stated):
+        others = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+        command = [sys.executable, "-c", "from kdedge.distill import distill"]
+        shown = subprocess.run(
+            command, env=others | stated | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True, text=True
+        )
+        return set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", shown.stderr))
+
+    assert spins() == {"3000"} and spins(GOMP_SPINCOUNT="7") == {"7"}

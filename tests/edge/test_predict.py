@@ -17,6 +17,7 @@ import pytest
 from kdedge import Classifier, KdedgeError, Stream
 from kdedge.cli import main
 from kdedge.edge.feeds import watch
+from kdedge.edge.feeds.ahead import ahead
 from kdedge.edge.images.pixels import Preprocess
 from tests.device import installed
 from tests.gating import BRIGHT, DARK, Device, photo, photos, save
@@ -301,3 +302,11 @@ def test_more_threads_are_taken_only_where_they_pay(tmp_path, monkeypatch, times
     monkeypatch.setattr("kdedge.edge.backends.onnx_backend.median_ms", lambda *_, **__: times)
     assert Classifier(tiny_bundle(tmp_path))._backend.threads == threads
     assert Classifier(tmp_path, threads=2)._backend.threads == 2
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_decoding_ahead_keeps_the_order_and_takes_only_a_few_inputs_early(workers):
+    taken = []
+    results = ahead(abs, (taken.append(number) or -number for number in range(50)), workers)
+    assert next(results) == 0 and len(taken) == workers + 1
+    assert list(results) == list(range(1, 50))

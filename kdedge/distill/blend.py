@@ -9,8 +9,8 @@ from kdedge.distill.views import Images
 from kdedge.edge.measures import auroc
 from kdedge.models.network import Network
 from kdedge.models.scores import prediction_bound
+from kdedge.runs.settings import FEW_DEFECTIVE
 
-FEW = 40  # defective training photos, at which the evidence gets half of what it would with many
 UNTESTED = 0.5  # the evidence's share with many, where val has no defect to tell
 
 
@@ -30,7 +30,7 @@ def set_blend(network: Network, images: Images, labels: np.ndarray, trained_labe
     evidence, oddness = (logits[:, kinds].logsumexp(1) - logits[:, ~kinds].logsumexp(1)).numpy(), oddness[:, 0].numpy()
     defective, learnt = kinds.numpy()[labels], kinds.numpy()[trained_labels[trained_labels >= 0]].sum()
     good = ~defective if not defective.all() else defective
-    share = UNTESTED * learnt / (learnt + FEW)
+    share = UNTESTED * learnt / (learnt + FEW_DEFECTIVE)
     if learnt and defective.any() and not defective.all():
         share = _share(evidence, oddness, defective)
     spreads = [max(float(each[good].std()), 0.1) for each in (evidence, oddness)]

@@ -19,7 +19,7 @@ from kdedge.edge.parts import Sample
 from kdedge.files import sha256
 from kdedge.models.network import Network, build
 from kdedge.runs.run import Run
-from kdedge.runs.settings import ResolvedSettings
+from kdedge.runs.settings import FEW_DEFECTIVE, ResolvedSettings
 
 
 class DataModule:
@@ -76,7 +76,9 @@ class DataModule:
         crops = self._crops and self._crops._replace(masks=nowhere, unknown=np.zeros(len(rows), bool))
         views = Views(rows, 1, replace(settings, mixup=0), crops)
         own_maps, pixels, their_maps = (Images(each, self.device) for each in (maps, marked, marked_maps))
-        return Dense(masks, own_maps, pixels, their_maps, views)
+        dense = Dense(masks, own_maps, pixels, their_maps, views)
+        few = self.run.rule.defective(self.views.labels).sum() < FEW_DEFECTIVE
+        return dense._replace(marked_share=1) if few else dense  # the marks are then all that is odd
 
     def _masks(self, preprocess: Preprocess) -> np.ndarray:
         if self.device.leads:

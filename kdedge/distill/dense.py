@@ -39,6 +39,7 @@ class Dense(NamedTuple):
     marked: Images | None = None  # good photos with marks drawn on them
     marked_maps: Images | None = None
     marked_views: Views | None = None
+    marked_share: float = 1 / 3  # marked images for each photo in a batch
 
 
 class MapTeacher:

@@ -39,7 +39,6 @@ TRUSTED_STEPS = 100  # before this many, BatchNorm's running statistics are not 
 RECALIBRATION_BATCHES = 8
 CHECKPOINT_SECONDS = 10
 TAUGHT_EVERY = 3  # epochs, for a student of the map teacher, that have the other teachers' logits and IRG
-MARKED_SHARE = 1 / 3  # marked images for each photo in a batch
 FINER = 2  # times as densely as they are stored, the map teacher's maps are sampled
 IRG_RAMP = (1, 5 / 3, 10 / 3)
 
@@ -200,7 +199,7 @@ def _batch(job: TrainingJob, rows: np.ndarray, epoch: int) -> Batch:
     masks = views.warp(dense.masks, augmentation) if dense.masks else None
     if dense.marked and dense.marked_maps and dense.marked_views:
         random = np.random.default_rng([job.settings.seed, epoch, rows[0]])
-        chosen = random.integers(len(dense.marked), size=math.ceil(MARKED_SHARE * len(rows)))
+        chosen = random.integers(len(dense.marked), size=math.ceil(dense.marked_share * len(rows)))
         theirs = dense.marked_views.draw(chosen, int(random.integers(2**20)))
         pixels = torch.cat([pixels, dense.marked_views.render(dense.marked, theirs)])
         maps = torch.cat([maps, dense.marked_views.warp(dense.marked_maps, theirs, FINER)])

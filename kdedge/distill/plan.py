@@ -93,17 +93,16 @@ def plan(data: PathLike, folder: Path, settings: Settings, stated: Collection[st
     labels = np.array([sample.label for sample in train])
     rows = repeats(labels, settings.balance)
     sizes = counts["train"], int(rows[labels >= 0].sum()), int(rows.sum()), preprocess.width * preprocess.height
-    settings = settings.resolved(len(found.classes), *sizes)
+    defective = sum(found.classes[label] not in good for label in labels[labels >= 0])
+    settings = settings.resolved(len(found.classes), *sizes, defective)
     white = preprocess.white_level if any(each.bits == 16 for each in infos) else settings.white_level
     images = str(found.listing.root) if settings.images else None
     settings = replace(settings, size=preprocess.size, white_level=white, good=tuple(good), images=images)
 
     # Missing weights should stop the run now, not after the teacher has trained.
     for name in filter(None, (settings.student, settings.mutual)):
-        defective = (
-            [each not in good for each in found.classes] if settings.has_map and name == settings.student else None
-        )
-        build(name, len(found.classes), preprocess, settings.pretrained, settings.weights, defective=defective)
+        kinds = [each not in good for each in found.classes] if settings.has_map and name == settings.student else None
+        build(name, len(found.classes), preprocess, settings.pretrained, settings.weights, defective=kinds)
     if settings.map_teacher != "none":
         build(settings.map_teacher, 0, preprocess, True, settings.weights)
     for name in (name for name, each in zip(names, supplied.values()) if each is None):

@@ -40,6 +40,7 @@ MAP_PRESETS = {
     "long": Preset(Budget(12_600, 4, 30), Budget(100_000, 20, 500), views=8, side=224, teacher_scale=1),
 }
 MAP_STUDENTS = ("mobilenet_v3_small", "mobilenet_v3_minimal", "resnet18")
+FEW_DEFECTIVE = 40  # training photos; below this a map head decides mostly by oddness, and is trained for that
 FEW_IMAGES = 10_000  # below this, early stages are left as pretrained: it is faster, and they would overfit
 
 
@@ -137,7 +138,9 @@ class Settings:
         least=0,
         most=1,
     )
-    dense: float | None = setting(None, "the weight of the map teacher's features (default: 16)", least=0)
+    dense: float | None = setting(
+        None, "the weight of the map teacher's features (default: 16, or 4 with few defects)", least=0
+    )
     irg: float | None = setting(None, "the weight of the IRG loss (default: 3, or 0 from ten classes)", least=0)
     irg_form: str = setting("relation", "which IRG loss", choices=("relation", "graph"))
     irg_ramp: bool = setting(True, "raise the IRG weight, twice at most, when validation stalls")
@@ -152,13 +155,13 @@ class Settings:
     )
     jitter: float | None = setting(
         None,
-        "shrink, shift and turn by up to this share, never cropping (default: 0.2 with a map head, else 0)",
+        "shrink, shift and turn by up to this share, never cropping (default: 0.2 with a map head and many defects, else 0)",
         least=0,
         most=0.5,
     )
     light: float | None = setting(
         None,
-        "vary brightness and contrast by up to this share (default: 0.35 with a map head, else 0.2)",
+        "vary brightness and contrast by up to this share (default: 0.35 with a map head and many defects, else 0.2)",
         least=0,
         most=0.9,
     )
@@ -186,12 +189,16 @@ class Settings:
     def has_map(self) -> bool:
         return self.head == "map" or (self.head is None and bool(self.good) and self.student in MAP_STUDENTS)
 
-    def resolved(self, classes: int, images: int, labelled_rows: int, rows: int, pixels: int = 0) -> "ResolvedSettings":
+    def resolved(
+        self, classes: int, images: int, labelled_rows: int, rows: int, pixels: int = 0, defective: int = FEW_DEFECTIVE
+    ) -> "ResolvedSettings":
         """With every open training setting filled in, for a training set of this size and an input of `pixels`."""
         maps, sgd, frozen = self.has_map, self.optimizer == "sgd", 3 * (images < FEW_IMAGES)
         preset = (MAP_PRESETS if maps else PRESETS)[self.preset]
         freeze = min(frozen, 2 if maps else frozen) * self.pretrained if self.freeze is None else self.freeze
         lr = self.lr or (3e-3 if maps else 5e-4 if self.pretrained else 2e-3) * (25 if sgd else 1)
+        # Strong changes keep labels from being learnt by heart, but blur the oddness.
+        labelled = maps and defective >= FEW_DEFECTIVE
         asks_for_irg = self.alpha == 0 or self.irg_form != "relation" or self.projector != "none"
         # A map head learns at every place, so it needs fewer images of a larger input, down to half as many.
         cost = min(2, max(1, pixels / preset.side**2)) if maps else 1
@@ -200,10 +207,10 @@ class Settings:
             "teacher_epochs": preset.teacher.epochs(labelled_rows),
             "head": "map" if maps else "whole",
             "map_teacher": "dinov2" if maps else "none",
-            "dense": 16.0 if maps else 0.0,
+            "dense": 16.0 if labelled else 4.0 * maps,
             "alpha": 0.3 if maps else 0.7,
-            "jitter": 0.2 if maps else 0.0,
-            "light": 0.35 if maps else 0.2,
+            "jitter": 0.2 if labelled else 0.0,
+            "light": 0.35 if labelled else 0.2,
             "batch_size": 16 if maps else 32,
             "views": preset.views,
             "flips": "both",

@@ -155,7 +155,8 @@ class Settings:
     )
     jitter: float | None = setting(
         None,
-        "shrink, shift and turn by up to this share, never cropping (default: 0.2 with a map head and many defects, else 0)",
+        "shrink, shift and turn by up to this share, never cropping "
+        "(default: 0.2 with a map head and many defects, else 0)",
         least=0,
         most=0.5,
     )

@@ -30,15 +30,18 @@ from record import store
 from torchvision import transforms
 
 from kdedge import Classifier
+from kdedge.edge.backends.onnx_backend import fastest_backend
+from kdedge.edge.familiar import look_of
 from kdedge.edge.images.decode import read_image
 from kdedge.edge.images.pixels import Preprocess, to_pixels
 from kdedge.edge.stopwatch import median_ms
 from kdedge.export import export
+from kdedge.models.distance import WithDistance
 from kdedge.models.graph import to_onnx
 from kdedge.models.network import TIMM_NAMES, build
 from kdedge.runs.run import Run
 
-SIDE = 224
+SIDE, FINE = 224, 1024
 LARGE = {"5 MP": (2448, 2048), "12 MP": (4096, 3000)}
 THREADS = sorted({1, os.cpu_count() or 1})
 Infer = Callable[[np.ndarray], Any]
@@ -126,6 +129,20 @@ def ours(run: Run, folder: Path) -> Variants:
     yield "defaults", lambda frame: partial(classifier.predict, frame, "bgr")
 
 
+def enlarged(run: Run, frame: np.ndarray) -> list[tuple[str, Prepare]]:
+    """The student's graph at an input for small defects, with the resize and the measures that the checks take."""
+    student = run.network("student")
+    student.preprocess = preprocess = student.preprocess._replace(width=FINE, height=FINE)
+    pixels = np.stack([to_pixels(frame[::step], preprocess) for step in (1, -1)])
+    backend = fastest_backend(to_onnx(WithDistance(student, pixels), run.classes))
+
+    def decide(frame: np.ndarray) -> Any:
+        pixels = to_pixels(frame, preprocess)
+        return look_of(pixels), run.rule(backend.infer(pixels))
+
+    return [("defaults", lambda frame: partial(decide, frame))]
+
+
 def timed(entrants: dict[str, list[tuple[str, Prepare]]], frame: np.ndarray) -> dict[str, Any]:
     """Each entrant's fastest variant. One short round finds it, so that the rounds that count are close in time."""
     best = {}
@@ -170,6 +187,10 @@ def main() -> None:
         frame = cv2.resize(photo, size)
         forms = {"mono": frame, "colour": cv2.merge([frame] * 3), "16-bit": frame * np.uint16(257)}
         figures |= {f"{label} {form}": timed(rivals, each) for form, each in forms.items()}
+    if args.large:
+        frame = cv2.resize(photo, (FINE, FINE))
+        fine = {name: enlarged(run, frame) for name, run in students.items()}
+        figures[f"input of {FINE}"] = timed(fine | {"ResNet50": entrants["ResNet50"]}, frame)
     store("frames", args.case or first.source.name, figures)
 
 

@@ -60,7 +60,7 @@ def main() -> None:
         quality = auroc(np.array(scores), np.array([each.label != good for each in test]))
         store("peers", f"{name} {args.data.name}", {"auroc": quality, "anomalib": version("anomalib")})
         if args.export:
-            peer.to_onnx(args.export, name, (SIDE, SIDE), opset_version=18)
+            peer.to_onnx(args.export, name, (SIDE, SIDE), opset_version=18, dynamic_shapes=None)  # one frame at a time
 
 
 if __name__ == "__main__":

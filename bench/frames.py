@@ -31,6 +31,7 @@ from torchvision import transforms
 
 from kdedge import Classifier
 from kdedge.edge.backends.onnx_backend import fastest_backend
+from kdedge.edge.bundle import GRAPHS
 from kdedge.edge.familiar import look_of
 from kdedge.edge.images.decode import read_image
 from kdedge.edge.images.pixels import Preprocess, to_pixels
@@ -82,18 +83,22 @@ def in_int8(graph: Path, shape: tuple[int, ...]) -> Path:
     return coarse
 
 
-def tuned(graph: Path, preprocess: Preprocess, int8: bool = False, openvino_too: bool = True) -> Variants:
+def tuned(graph: Path, preprocess: Preprocess, int8: bool = False) -> Variants:
     """With kdedge's own resize, and the normalisation left to the graph."""
     shape = (1, preprocess.channels, preprocess.height, preprocess.width)
-    runtimes = [*on_onnxruntime(graph), *(on_openvino(graph, shape) if openvino_too else ())]
+    runtimes = [*on_onnxruntime(graph), *on_openvino(graph, shape)]
     for name, infer in [*runtimes, *(on_onnxruntime(in_int8(graph, shape), "onnxruntime int8") if int8 else ())]:
         yield name, lambda frame, infer=infer: lambda: infer(to_pixels(frame, preprocess)[None].astype(np.float32))
 
 
-def network(architecture: str, preprocess: Preprocess, folder: Path, **options: bool) -> Variants:
+def network(architecture: str, preprocess: Preprocess, folder: Path, int8: bool = False) -> Variants:
     graph = folder / f"{architecture}{preprocess.size}.onnx"
     graph.write_bytes(to_onnx(build(architecture, 2, preprocess, pretrained=True), "ab"))
-    return tuned(graph, preprocess, **options)
+    return tuned(graph, preprocess, int8)
+
+
+def only(runtime: str, variants: Variants) -> Variants:
+    return (each for each in variants if each[0].startswith(runtime))
 
 
 def written(model: torch.nn.Module, graph: Path) -> Path:
@@ -173,7 +178,10 @@ def main() -> None:
         found = {name: ours(run, folder / name) for name, run in students.items()}
         found |= {name: network("mobilenet_v3_small", each, folder, int8=True) for name, each in inputs.items()}
         found |= {"stock": stock(folder), "YOLOv8n-cls": yolo(folder)}
-        found["ResNet50"] = network("resnet50", usual, folder, openvino_too=False)
+        found["ResNet50"] = only("onnxruntime", network("resnet50", usual, folder))
+        found["ResNet50, OpenVINO"] = only("openvino", network("resnet50", usual, folder))
+        for name, run in students.items():  # the graph that `ours` exports, with no check and no decision
+            found[f"{name}, OpenVINO"] = only("openvino", tuned(folder / name / GRAPHS["fp32"], run.student_input))
         for graph in sorted(args.anomalib.rglob("*.onnx")) if args.anomalib else ():
             found[graph.stem] = tuned(graph, Preprocess(256, 256, 3))
         entrants = {name: list(variants) for name, variants in found.items()}

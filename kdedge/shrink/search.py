@@ -180,9 +180,12 @@ class Search:
             return []
         graphs = [(to_onnx(each, self.run.classes), each.preprocess) for each in (before, network)]
         was, now = latencies(graphs, self._frame)
-        return [] if now > WORTHWHILE * was or compat.problems(graphs[1][0]) else [self._retrain(parent, move, network)]
+        if now > WORTHWHILE * was or compat.problems(graphs[1][0]):
+            return []
+        return [self._retrain(parent, move, network, now / was)]
 
-    def _retrain(self, parent: Model, move: str, network: Network) -> Model:
+    def _retrain(self, parent: Model, move: str, network: Network, share: float = 1) -> Model:
+        """`share` is of the parent's time, side by side: after the training the machine may be busier or quieter."""
         name, settings, started = f"candidate{len(self.candidates):02}", self.data_module.settings, time.monotonic()
         epochs = max(1, settings.epochs // 2) * (LONGER_TIMES if move == LONGER else 1)
         frozen = 0 if move in ("narrower", "plainer") else min(settings.freeze, max(0, len(trunk(network.body)) - 3))
@@ -190,9 +193,8 @@ class Search:
         rate = settings.lr * (LONGER_RATE if move == LONGER else 1)
         network, history = self._tune(name, partial(copy.deepcopy, network), epochs, frozen, lr=rate)
         seconds = round(time.monotonic() - started, 1)
-        return self._record(
-            name, network, candidate=True, history=history, parent=parent.name, move=move, seconds=seconds
-        )
+        made: dict[str, Any] = {"history": history, "parent": parent.name, "move": move, "seconds": seconds}
+        return self._record(name, network, latency_ms=share * parent.latency_ms, candidate=True, **made)
 
     def _tune(
         self, name: str, make: Callable[[], Network], epochs: int, freeze: int, **more: Any
@@ -247,6 +249,7 @@ class Search:
         graph: bytes | None = None,
         logits: Any = None,
         keep: bool = True,
+        latency_ms: float | None = None,
         **more: Any,
     ) -> Model:
         preprocess, graph = network.preprocess, graph or to_onnx(network, self.run.classes)
@@ -260,7 +263,7 @@ class Search:
             input=preprocess.size,
             parameters=network.parameter_count,
             size_mb=len(graph) / 1e6,
-            latency_ms=latencies([(graph, preprocess)], self._frame)[0],
+            latency_ms=latency_ms or latencies([(graph, preprocess)], self._frame)[0],
             val_acc=measures.accuracy(logits, self._labels),
             val_error=measures.selection_error(logits, self._labels),
             **more,

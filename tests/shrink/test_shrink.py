@@ -1,6 +1,7 @@
 """The search for a faster model, and the tuner."""
 
 import copy
+import itertools
 import json
 import math
 import subprocess
@@ -107,6 +108,20 @@ def test_the_search_goes_on_by_the_cheapest_move_and_never_repeats_one_that_lost
     walker.walk(Goal(1, None), math.inf)
     assert tried == ["smaller", "plainer", "shallower", "smaller"]
     assert walker.candidates[-1].parent == "candidate1"
+
+
+def test_a_machine_that_gets_busy_does_not_make_a_candidate_look_slow(trained, tmp_path, monkeypatch):
+    walker, loads = search.Search(DataModule(trained, trained.settings, Device()), tmp_path), itertools.count(1)
+
+    def latencies(graphs, _):
+        load = next(loads)
+        return [load * len(graph) / 1e6 for graph, _ in graphs]
+
+    monkeypatch.setattr(search, "latencies", latencies)
+    monkeypatch.setattr(walker, "_tune", lambda name, make, *_, **__: (make(), []))
+    parent = walker._record("student", trained.network("student"), candidate=True)
+    (child,) = walker._try(parent, "shallower")
+    assert child.latency_ms == pytest.approx(child.size_mb)
 
 
 def test_simulated_int8_rounds_like_the_real_graph_and_leaves_a_plain_network(trained):

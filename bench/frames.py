@@ -149,10 +149,10 @@ def enlarged(run: Run, frame: np.ndarray) -> list[tuple[str, Prepare]]:
 
 
 def timed(entrants: dict[str, list[tuple[str, Prepare]]], frame: np.ndarray) -> dict[str, Any]:
-    """Each entrant's fastest variant. One short round finds it, so that the rounds that count are close in time."""
+    """Each entrant's fastest variant. Short rounds find it, so that the rounds that count are close in time."""
     best = {}
     for name, variants in entrants.items():
-        times = median_ms([prepare(frame) for _, prepare in variants], rounds=2, seconds=0.05)
+        times = median_ms([prepare(frame) for _, prepare in variants], rounds=3, seconds=0.05)
         best[name] = variants[int(np.argmin(times))]
     times = median_ms([prepare(frame) for _, prepare in best.values()], rounds=5, seconds=0.15)
     return {name: {"ms": ms, "on": variant} for (name, (variant, _)), ms in zip(best.items(), times)}

@@ -68,6 +68,7 @@ def shrink(
         _begin(folder, source, origin, resume, overwrite)
         search = Search(DataModule(source, settings, Device(device, settings.amp, alone=True)), folder / "search")
         if timings is None:
+            search.retime()  # a resumed search may find the machine otherwise loaded
             search.walk(goal, started + 60 * budget * SEARCH_SHARE)
             search.polish(goal, started + 60 * budget * SEARCH_SHARE)
             search.add_references(started + 60 * budget)

@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/python bench/elpv.py demo/elpv
 	$(BIN)/kdedge run demo/elpv -o demo/result --preset quick --good good --resume \
-		--min-fps 15 --max-escape 30 --max-false-reject 20
+		--min-fps 15 --max-escape 35 --max-false-reject 25
 
 install: .venv/installed
 

@@ -11,11 +11,13 @@ from kdedge.report.plots import BLUE, COLOURS, MUTED, RED, drawing, log_scale
 
 SETS = {"elpv": "Solar cells (ELPV)", "tile": "Magnetic tiles", "screw": "Ball screw"}
 ALONE = "The whole MobileNetV3-Small alone, hand-tuned"
+GOOD_ONLY, ANOMALIB = "kdedge, from good photos only", "anomalib, from good photos only"
+LABELS = {"kdedge": ((-6, 0), "right"), ALONE: ((-6, -3), "right"), ANOMALIB: ((0, 8), "center")}
 STYLES = {
     "kdedge": {"color": BLUE, "marker": "o"},
-    "kdedge, from good photos only": {"color": BLUE, "marker": "o", "markerfacecolor": "white"},
+    GOOD_ONLY: {"color": BLUE, "marker": "o", "markerfacecolor": "white"},
     ALONE: {"color": COLOURS["baseline"], "marker": "s"},
-    "anomalib, from good photos only": {"color": RED, "marker": "^", "markerfacecolor": "white"},
+    ANOMALIB: {"color": RED, "marker": "^", "markerfacecolor": "white"},
 }
 
 
@@ -31,18 +33,18 @@ def main(path: str) -> None:
                 if "test_auc" in entry:
                     points.append((family if family == "kdedge" else ALONE, label, entry["ms"], entry["test_auc"]))
                 elif peer := peers.get(f"{name} {data}"):
-                    points.append(("anomalib, from good photos only", name, entry["ms"], peer["auroc"]))
+                    points.append((ANOMALIB, name, entry["ms"], peer["auroc"]))
             if good := maps.get(f"good-only {data}"):
-                points.append(("kdedge, from good photos only", "", points[0][2], good["auroc"][0]))
+                points.append((GOOD_ONLY, "", points[0][2], good["auroc"][0]))
             for family, label, *point in points:
                 axes.plot(*point, markersize=6, **STYLES[family])
-                left = family == "kdedge" and label != points[0][1]
-                place = {"xytext": (-5 if left else 5, 0), "ha": "right" if left else "left", "va": "center"}
-                axes.annotate(
-                    label, point, textcoords="offset points", fontsize=7, color=STYLES[family]["color"], **place
-                )
+                if label not in ("", "minimal", "shrunk"):  # those lie too close to the others for a name
+                    offset, align = ((5, 5), "left") if label == "default" else LABELS[family]
+                    style = {"fontsize": 7, "color": STYLES[family]["color"], "ha": align, "va": "center"}
+                    axes.annotate(label, point, offset, textcoords="offset points", **style)
             axes.axvline(timed["YOLOv8n-cls"]["ms"], color=MUTED, linestyle=":", linewidth=1)
             axes.set(title=title, xlabel="ms from frame to decision", xlim=(0.03, 500))
+            axes.margins(y=0.1)
             log_scale(axes, "x")
             axes.set_xticks([0.1, 1, 10, 100], ["0.1", "1", "10", "100"])
         panels[0].set_ylabel("test AUROC, %")
